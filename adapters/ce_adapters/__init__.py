@@ -1,0 +1,1 @@
+"""How models are run: lm-eval back ends."""

@@ -1,0 +1,1 @@
+"""What is measured. Every Python start imports this file, so it imports nothing."""

@@ -1,0 +1,26 @@
+"""Fingerprints, and the orders made from them, which no seed, platform or library version changes."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def fingerprint(*values: object) -> str:
+    """SHA-256 of JSON values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+def fair_order(records: Iterable[T], name: Callable[[T], object], group: Callable[[T], str]) -> list[T]:
+    """Shuffle so that every prefix, which is what --limit takes, holds each group in proportion."""
+    groups = defaultdict(list)
+    for record in sorted(records, key=lambda record: fingerprint(name(record))):
+        groups[group(record)].append(record)
+    placed = []
+    for label, members in groups.items():
+        offset = int(fingerprint(label), 16) / 2**256
+        placed += [((index + offset) / len(members), record) for index, record in enumerate(members)]
+    return [record for _, record in sorted(placed, key=lambda pair: pair[0])]

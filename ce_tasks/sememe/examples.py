@@ -1,0 +1,71 @@
+"""Chooses each item's examples from the pool. No method sees an item's tree."""
+
+import json
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+
+from ce_tasks.errors import InputError
+from ce_tasks.hashing import fair_order, fingerprint
+from ce_tasks.sememe.records import DATA, Language, Term
+
+Method = Literal["dense", "fixed", "random", "none"]
+
+SHIPPED = DATA / "dense_examples.json"
+SHIPPED_COUNT = 10
+
+
+def choose(
+    items: Sequence[Term], pool: Sequence[Term], count: int, method: Method, language: Language, seed: int | None = 0
+) -> list[list[Term]]:
+    """For each item, `count` examples, the best first, none of which is the item or has its term."""
+    if method == "none" or count == 0:
+        return [[] for _ in items]
+    if method == "dense" and count <= SHIPPED_COUNT:
+        shipped = json.loads(SHIPPED.read_text(encoding="utf-8")).get(retrieval_key(items, pool, language))
+        if shipped:
+            by_id = {term.id: term for term in pool}
+            return [[by_id[name] for name in shipped[item.id][:count]] for item in items]
+
+    uses = Counter(name for term in pool for name in term.names)
+    depth = min(len(pool), count + max(sum(uses[name] for name in item.names) for item in items))
+    if depth == 0:
+        raise InputError("There are no pool terms to take examples from. Add some, or set examples to none")
+    if method == "dense":
+        rankings = nearest(items, pool, depth, language)
+    elif method == "fixed":
+        order = fair_order(pool, name=lambda term: term.id, group=lambda term: term.domain)
+        rankings = (order for _ in items)
+    else:
+        rankings = (random.Random(f"{seed} {item.id}").sample(pool, depth) for item in items)
+    return [_others(item, ranking, count) for item, ranking in zip(items, rankings, strict=True)]
+
+
+def nearest(items: Sequence[Term], pool: Sequence[Term], depth: int, language: Language) -> Iterator[list[Term]]:
+    """For each item, the pool's terms by falling cosine similarity of "term: definition"."""
+    from ce_tasks.sememe.encoder import embed
+
+    texts = list(dict.fromkeys(_query(term, language) for term in (*items, *pool)))
+    vectors = dict(zip(texts, embed(texts), strict=True))
+    keys = np.stack([vectors[_query(term, language)] for term in pool])
+    for item in items:
+        distances = -(keys @ vectors[_query(item, language)])
+        best = np.sort(np.argpartition(distances, depth - 1)[:depth])
+        yield [pool[index] for index in best[np.argsort(distances[best], kind="stable")]]
+
+
+def retrieval_key(items: Sequence[Term], pool: Sequence[Term], language: Language) -> str:
+    """Shipped choices are filed under all that they depend on, so stale ones are never used."""
+    return fingerprint(*(sorted((term.id, _query(term, language)) for term in terms) for terms in (items, pool)))
+
+
+def _query(term: Term, language: Language) -> str:
+    return ": ".join(term.text(language))
+
+
+def _others(item: Term, ranking: Iterable[Term], count: int) -> list[Term]:
+    return list(islice((term for term in ranking if not term.names & item.names), count))

@@ -1,0 +1,36 @@
+"""Quintuples, `<depth,sememe,role,parent depth,parent sememe>`, and the paper's format compliance step."""
+
+import re
+from collections.abc import Callable
+
+from ce_tasks.sememe.tree import NO_ROLE, Node, Tree, tidy_label
+
+_DEPTH = r"\s*+(-?[0-9]{1,9})\s*+"
+_FIELD = r"([^<>,，、]*+)"
+_PART = re.compile("<" + "[,，、]".join([_DEPTH, _FIELD, _FIELD, _DEPTH, _FIELD]) + ">")
+
+
+def write(tree: Tree) -> str:
+    """Depth first, so that a node's parent is always the latest one of its depth and name."""
+    return ",".join(
+        f"<{depth},{node.label},{node.role},{depth - 1},{tree.nodes[node.parent].label if depth else 'root'}>"
+        for depth, node in tree.walk()
+    )
+
+
+def read(text: str, repair: Callable[[str], str] = str) -> Tree:
+    """The tree from the last root on, without its faulty parts. Any text gives a tree, if only an empty one."""
+    nodes: list[Node] = []
+    latest: dict[tuple[int, str], int] = {}
+    for part in _PART.finditer(text):
+        depth, parent_depth = int(part[1]), int(part[4])
+        label, role, parent = (tidy_label(part[field].strip().strip("\"'")) for field in (2, 3, 5))
+        if not label or not role or depth != parent_depth + 1:
+            continue
+        label = repair(label)
+        if (depth, role.lower(), parent.lower()) == (0, NO_ROLE, "root"):
+            nodes, latest = [Node(label)], {(0, label): 0}
+        elif (index := latest.get((parent_depth, repair(parent)))) is not None:
+            latest[depth, label] = len(nodes)
+            nodes.append(Node(label, role, index))
+    return Tree(tuple(nodes))

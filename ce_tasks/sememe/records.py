@@ -1,0 +1,120 @@
+"""Terms, and a glossary's split into items and the pool that their examples come from."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, field_validator, model_validator
+
+from ce_tasks.errors import InputError, refuse
+from ce_tasks.hashing import fair_order
+from ce_tasks.sememe import kdml
+from ce_tasks.sememe.inventory import Inventory
+from ce_tasks.sememe.tree import Tree
+from ce_tasks.tables import Record, read_records
+
+DATA = Path(__file__).parent / "data"
+
+Language = Literal["en", "zh", "mixed"]
+
+
+class Term(Record):
+    term: str
+    definition: str
+    tree: str
+    id: str = ""
+    domain: str = ""
+    split: Annotated[Literal["test", "dev", "pool"], BeforeValidator(lambda split: str(split).lower())] | None = None
+    term_zh: str = ""
+    definition_zh: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _term_is_default_id(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"id": fields.get("term", ""), **fields}
+
+    @field_validator("tree")
+    @classmethod
+    def _is_kdml(cls, tree: str) -> str:
+        kdml.parse(tree)
+        return tree
+
+    def key(self) -> str:
+        return self.id
+
+    @cached_property
+    def golds(self) -> list[Tree]:
+        return kdml.parse(self.tree)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The term in each language, in the form in which terms are compared."""
+        return frozenset(re.sub(r"[\s_]+", " ", name.casefold()) for name in (self.term, self.term_zh) if name)
+
+    def text(self, language: Language) -> tuple[str, str]:
+        """The term and the definition that a model is shown."""
+        if language == "mixed":
+            return f"{self.term} ({self.term_zh})", f"{self.definition} {self.definition_zh}"
+        if language == "zh" and self.term_zh and self.definition_zh:
+            return self.term_zh, self.definition_zh
+        return self.term, self.definition
+
+
+class Prediction(Record):
+    id: str
+    output: str = ""
+    """A model may well write nothing, but the column must be there."""
+
+    def key(self) -> str:
+        return self.id
+
+    @classmethod
+    def required(cls) -> list[str]:
+        return ["id", "output"]
+
+
+@dataclass(frozen=True)
+class Glossary:
+    name: str
+    terms: Sequence[Term]
+
+    @classmethod
+    def read(cls, path: str | Path) -> "Glossary":
+        terms = read_records(path, Term)
+        if any(term.split for term in terms):
+            refuse(path, [f"{term.id!r} has no split, though other rows do" for term in terms if not term.split])
+        return cls(str(path), terms)
+
+    @classmethod
+    def bundled(cls) -> "Glossary":
+        return cls("the bundled glossary", read_records(DATA / "glossary.jsonl", Term))
+
+    def items(self, split: str) -> list[Term]:
+        chosen = [term for term in self.terms if (term.split or "test") == split]
+        if not chosen:
+            raise InputError(f"{self.name} has no {split} terms")
+        return fair_order(chosen, name=lambda term: term.id, group=lambda term: term.domain)
+
+    def pool(self) -> list[Term]:
+        """Where examples come from. Without splits that is every term, and an item skips its namesakes."""
+        held_out = {name for term in self.terms if term.split in ("test", "dev") for name in term.names}
+        pool = (term for term in self.terms if term.split in ("pool", None) and not term.names & held_out)
+        return sorted(pool, key=lambda term: term.id)
+
+    def inventory(self) -> Inventory:
+        return Inventory.of(gold for term in self.terms for gold in term.golds)
+
+    def require(self, language: Language) -> None:
+        """Refuse a language that some term is not written in."""
+        if language == "en":
+            return
+        lacking = [term for term in self.terms if not (term.term_zh and term.definition_zh)]
+        if language == "zh":
+            lacking = [term for term in lacking if not re.search(r"[\u4e00-\u9fff]", term.definition)]
+        refuse(
+            f"{self.name} cannot be run with language={language}",
+            [f"{term.id!r} has no term_zh and definition_zh" for term in lacking],
+        )

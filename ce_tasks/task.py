@@ -1,0 +1,128 @@
+"""What our lm-eval tasks share: checked options, fresh requests, and pooled metrics with standard errors."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import datasets
+from lm_eval.api.instance import Instance
+from lm_eval.api.task import ConfigurableTask
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+
+from ce_tasks.errors import describe, refuse
+from ce_tasks.intervals import Estimate
+from ce_tasks.prompting import Layout, Window
+
+Doc = dict[str, Any]
+Statistic = Callable[[list[Any]], Estimate]
+
+
+class Options(BaseModel):
+    """A task's share of --metadata. lm-eval mixes the model's arguments in, so unknown keys are ignored."""
+
+    model_config = ConfigDict(frozen=True)
+
+    max_prompt_tokens: PositiveInt | None = None
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+class PooledTask(ConfigurableTask, Generic[OptionsT]):
+    """A task whose documents are its clusters and whose metrics pool them."""
+
+    OPTIONS: type[OptionsT]
+    LOWER_IS_BETTER: frozenset[str] = frozenset()
+
+    @abstractmethod
+    def load(self, **declared: Any) -> tuple[list[Doc], str]:
+        """The documents in a fair order, and the hash of the data. `declared` is the YAML's dataset_kwargs."""
+
+    @abstractmethod
+    def requests(self, doc: Doc, layout: Layout, window: Window) -> Iterable[tuple[Any, Any]]:
+        """The arguments of each request for a document."""
+
+    @abstractmethod
+    def observe(self, doc: Doc, results: list[Any]) -> Mapping[str, Any]:
+        """What the document gives each statistic. A statistic that it has no part in may be left out."""
+
+    @abstractmethod
+    def statistics(self) -> Mapping[str, Statistic]:
+        """How each metric pools its observations."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self._arguments = config["metadata"]
+        try:
+            self.options = self.OPTIONS.model_validate(self._arguments)
+        except ValidationError as error:
+            refuse(f"--metadata for {config['task']}", describe(error))
+        declared = {key: value for key, value in config.items() if key != "class"}
+        super().__init__(config=declared | {"test_split": "test", "metric_list": []})
+        self._statistics = self.statistics()
+
+    def download(self, dataset_kwargs: dict[str, Any] | None = None, **_: Any) -> None:
+        self.docs, data_hash = self.load(**dataset_kwargs or {})
+        # lm-eval wants a Dataset, but only to count and select. The documents stay plain dictionaries.
+        self.dataset = {"test": datasets.Dataset.from_dict({"index": range(len(self.docs))})}
+        # Only our own options are recorded: the model's arguments may hold a token.
+        self.config.metadata = {"version": self.VERSION, "data_sha256": data_hash, **self.options.model_dump()}
+
+    def doc_iterator(self, **selection: Any) -> Iterable[tuple[int, Doc]]:
+        """The same dictionaries on every pass, so that what `requests` notes in one is scored and logged."""
+        return ((index, self.docs[doc["index"]]) for index, doc in super().doc_iterator(**selection))
+
+    def fewshot_docs(self) -> None:
+        """lm-eval's sampler is unused: it does not see the item, so it may draw the item itself."""
+
+    def doc_to_text(self, doc: Doc, doc_to_text: Any = None) -> str:
+        """Unused: `requests` writes the prompts."""
+        return ""
+
+    def doc_to_target(self, doc: Doc, doc_to_target: Any = None) -> Any:
+        return doc.get("target", "")
+
+    def build_all_requests(
+        self,
+        *,
+        limit: int | None = None,
+        samples: list[int] | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        system_instruction: str | None = None,
+        fewshot_as_multiturn: bool = False,
+        chat_template: Callable[..., Any] | None = None,
+        **_: Any,
+    ) -> None:
+        """Always built afresh: the key of --cache_requests leaves out the data, the options and the model."""
+        layout = Layout(system_instruction, chat_template, fewshot_as_multiturn)
+        window = Window.find(self._arguments)
+        self.prepare(window)
+        self._instances = [
+            Instance(self.OUTPUT_TYPE, doc, arguments, index, (self.config.task, doc_id, self.config.repeats))
+            for doc_id, doc in self.doc_iterator(rank=rank, limit=limit, samples=samples, world_size=world_size)
+            for index, arguments in enumerate(self.requests(doc, layout, window))
+        ]
+
+    def prepare(self, window: Window) -> None:
+        """Work that needs the command line's overrides, which arrive after the task is made."""
+
+    def process_results(self, doc: Doc, results: list[Any]) -> dict[str, Any]:
+        # lm-eval shows a standard error of ours only if it is a metric of its own that follows the value.
+        seen = self.observe(doc, results)
+        return {key: seen.get(name) for name in self._statistics for key in (name, f"{name}_stderr")}
+
+    def aggregation(self) -> dict[str, Callable[[list[Any]], float | str]]:
+        return {
+            key: partial(_aggregate, statistic, part)
+            for name, statistic in self._statistics.items()
+            for part, key in enumerate((name, f"{name}_stderr"))
+        }
+
+    def higher_is_better(self) -> dict[str, bool]:
+        return {name: name not in self.LOWER_IS_BETTER for name in self._statistics}
+
+
+def _aggregate(statistic: Statistic, part: int, observations: list[Any]) -> float | str:
+    result = statistic([seen for seen in observations if seen is not None])[part]
+    return "N/A" if result is None else result

@@ -1,0 +1,2 @@
+include: _sememe_yaml
+task: sememe_quintuple
