@@ -7,7 +7,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, get_origin
 from zipfile import BadZipFile
@@ -20,6 +20,7 @@ from ce_tasks.errors import InputError, describe, refuse
 
 MAX_FILE_BYTES = 200 * 2**20
 _HEADER_WITHIN = 20
+_END = "\uffff"
 _LIST_SEPARATOR = re.compile(r"[\n;；|]")
 _COMMA = re.compile(r"(?<!\d),|,(?!\d{3})|[，、]")  # Not the comma of 1,000.
 
@@ -146,8 +147,18 @@ def _rows(path: Path, kind: type[Record]) -> Iterator[_Row]:
     if "json" in suffix:
         return _json_rows(path, text, kind)
     csv.field_size_limit(MAX_FILE_BYTES)
-    grids = (csv.reader(io.StringIO(text, newline=None), delimiter=mark, skipinitialspace=True) for mark in ",;\t|")
-    return _grid_rows(path, grids, kind)
+    return _grid_rows(path, (_delimited(text, mark) for mark in ",;\t|"), kind)
+
+
+def _delimited(text: str, delimiter: str) -> Iterator[list[str]]:
+    # A quote that is never closed swallows every later row, and this mark with them.
+    lines = chain(io.StringIO(text + "\n", newline=None), [_END])
+    for number, row in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
+        if row == [_END]:
+            return
+        if row and row[-1].endswith(_END):
+            raise csv.Error(f"a quote in row {number} is never closed")
+        yield row
 
 
 def _json_rows(path: Path, text: str, kind: type[Record]) -> Iterator[_Row]:
@@ -161,7 +172,10 @@ def _json_rows(path: Path, text: str, kind: type[Record]) -> Iterator[_Row]:
     for place, value in objects:
         if not isinstance(value, dict):
             raise InputError(f"{path}: {place} is not an object with {', '.join(kind.required())}")
-        yield place, [(kind.column(name), cell) for name, cell in value.items()]
+        cells = [(kind.column(name), cell) for name, cell in value.items()]
+        if missing := set(kind.required()) - dict(cells).keys():
+            raise InputError(f"{path}: {place} has no {', '.join(sorted(missing))}")
+        yield place, cells
 
 
 def _grid_rows(path: Path, grids: Iterable[Iterator[Sequence[Any]]], kind: type[Record]) -> Iterator[_Row]:
@@ -176,6 +190,8 @@ def _grid_rows(path: Path, grids: Iterable[Iterator[Sequence[Any]]], kind: type[
             if required <= set(header):
                 found.append((header, enumerate(grid, number + 1)))
                 break
+        if found and path.suffix.lower() != ".xlsx":
+            break
     if not found:
         raise InputError(f"{path}: the header has no column {', '.join(sorted(missing))}")
     if len(found) > 1:

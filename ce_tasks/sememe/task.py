@@ -27,6 +27,8 @@ class SememeOptions(Options):
     language: Language = "en"
     pool: Literal["domain", "full"] = "domain"
     inventory: Literal["file", "hownet"] = "file"
+    constrained: Literal[False] = False
+    """No back end decodes under a grammar, and a run must not be taken for one that did."""
 
 
 class SememeTask(PooledTask[SememeOptions]):

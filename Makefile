@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The version that the tests and the published figures use. `make TORCH=torch` takes the newest.
+TORCH ?= torch==2.13.0
+
+.PHONY: install demo test lint
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml lm_eval_concepts.pth
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet '$(TORCH)'
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# The model's own bfloat16 is several times slower than float32 on most CPUs.
+demo: install
+	$(BIN)/lm_eval --tasks conceptenrich,sememe_quintuple --model hf --limit 8 \
+		--model_args pretrained=HuggingFaceTB/SmolLM2-135M-Instruct,dtype=float32
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,33 @@
+"""How a concept is asked about. An item's score is the first request's log-likelihood less the second's."""
+
+from typing import Any, Literal
+
+from ce_tasks.prompting import Layout
+
+Style = Literal["likelihood", "yesno", "defined"]
+
+_NAMED = "A well-known example of {a_concept} is"
+_UNNAMED = "A well-known example is"
+_REQUEST = "Give an example."
+
+
+def with_article(concept: str) -> str:
+    """By spelling, which is right for nearly every noun."""
+    vowel = concept.lower().startswith(("a", "e", "i", "o", "u")) and not concept.lower().startswith(("uni", "eu"))
+    return f"{'an' if vowel else 'a'} {concept}"
+
+
+def defining(concept: str, definition: str) -> str:
+    return f'Here "{concept}" means {definition.rstrip(".")}.'
+
+
+def requests(concept: str, definition: str, thing: str, style: Style, layout: Layout) -> list[tuple[Any, str]]:
+    """Two (context, continuation) pairs."""
+    a_concept = with_article(concept)
+    if style == "yesno":
+        question = layout.ask(f"Is {thing} an example of {a_concept}? Answer Yes or No.", cue="Answer:")
+        return [(question, answer if layout.chat_template else f" {answer}") for answer in ("Yes", "No")]
+    named = _NAMED.format(a_concept=a_concept)
+    if style == "defined":
+        named = f"{defining(concept, definition)} {named}"
+    return [(layout.begin(sentence, _REQUEST), f" {thing}") for sentence in (named, _UNNAMED)]

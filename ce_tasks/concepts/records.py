@@ -1,0 +1,65 @@
+"""Concepts: words with an old sense, a new sense, and things that are instances of each."""
+
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator, model_validator
+
+from ce_tasks.errors import InputError, refuse
+from ce_tasks.hashing import fair_order
+from ce_tasks.tables import Record, read_records
+
+BUNDLED = Path(__file__).parent / "data" / "concepts.jsonl"
+
+
+def plain(name: str) -> str:
+    """The form in which names are compared: "An iPad" is "ipad"."""
+    words = name.casefold().split()
+    return " ".join(words[1:] if len(words) > 1 and words[0] in ("a", "an", "the") else words)
+
+
+class Concept(Record):
+    ALIASES: ClassVar[dict[str, str]] = {"enriched_definition": "new_definition", "examples": "instances"}
+
+    concept: str
+    old_definition: str
+    new_definition: str
+    instances: tuple[str, ...]
+    explanation: str = ""
+    old_instances: tuple[str, ...] = ()
+    hard_negatives: tuple[str, ...] = ()
+    not_negatives: tuple[str, ...] = ()
+    """Other concepts' instances that fit this word too, in some sense, and so must not be its negatives."""
+    split: Annotated[Literal["test", "dev"], BeforeValidator(lambda split: str(split).lower())] | None = None
+    field: str = ""
+
+    @model_validator(mode="after")
+    def _labels_agree(self) -> "Concept":
+        if not self.instances:
+            raise ValueError("instances: the list is empty")
+        for name in ("instances", "old_instances", "hard_negatives"):
+            things = [plain(thing) for thing in getattr(self, name)]
+            if len(set(things)) < len(things):
+                raise ValueError(f"{name}: {max(things, key=things.count)!r} is listed twice")
+        if both := {*map(plain, self.instances)} & {*map(plain, self.hard_negatives)}:
+            raise ValueError(f"{min(both)!r} is both an instance and a hard negative")
+        return self
+
+    def key(self) -> str:
+        """A word may have a row for each of its new senses."""
+        return f"{self.concept}: {self.new_definition}"
+
+
+def read_concepts(path: str | Path | None = None) -> list[Concept]:
+    """A user's file, or the bundled set."""
+    concepts = read_records(BUNDLED if path is None else path, Concept)
+    if any(concept.split for concept in concepts):
+        refuse(path, [f"{row.concept!r} has no split, though other rows do" for row in concepts if not row.split])
+    return concepts
+
+
+def in_split(concepts: list[Concept], split: str) -> list[Concept]:
+    chosen = [concept for concept in concepts if (concept.split or "test") == split]
+    if not chosen:
+        raise InputError(f"The concepts have no {split} split. A file without a split column is all test")
+    return fair_order(chosen, name=Concept.key, group=lambda concept: concept.field)

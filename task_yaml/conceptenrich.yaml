@@ -1,0 +1,7 @@
+task: conceptenrich
+class: !function ce_tasks.concepts.task.ConceptTask
+output_type: loglikelihood
+# lm-eval ignores --num_fewshot where a task sets 0.
+num_fewshot: 0
+metadata:
+  version: 1

@@ -1,0 +1,4 @@
+include: conceptenrich.yaml
+task: conceptenrich_defined
+dataset_kwargs:
+  style: defined

@@ -1,0 +1,4 @@
+include: conceptenrich.yaml
+task: conceptenrich_yesno
+dataset_kwargs:
+  style: yesno

@@ -1,0 +1,100 @@
+import json
+
+import openpyxl
+import pytest
+
+from ce_tasks import tables
+from ce_tasks.concepts.records import Concept, read_concepts
+from ce_tasks.errors import InputError
+from ce_tasks.sememe.records import Glossary
+
+CSV = 'term,definition,tree\nNA,"a café, or so",{place|地方}\n007,"two\nlines","{a|甲:r={b|乙},{~}}"\n'
+ROWS = [("NA", "a café, or so", "{place|地方}"), ("007", "two\nlines", "{a|甲:r={b|乙},{~}}")]
+OBJECTS = [dict(zip(("term", "definition", "tree"), row, strict=True)) for row in ROWS]
+
+
+def read(path):
+    return [(term.term, term.definition, term.tree) for term in Glossary.read(path).terms]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", CSV.encode()),
+        ("a.CSV", CSV.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("a.csv", CSV.encode("utf-16")),
+        ("a.csv", CSV.encode("gbk")),
+        ("a.csv", ("My terms,,\n\n" + CSV.replace("term,definition", " Term ,DEFINITION") + ",,\n\n").encode()),
+        ("a.csv", 'tree;note;term;definition\n{place|地方};x;NA;a café, or so\n{a|甲:r={b|乙},{~}};;007;"two\nlines"'.encode()),
+        ("a.json", json.dumps(OBJECTS, indent=2).encode()),
+        ("a.jsonl", "\r\n\r\n".join(json.dumps(row, ensure_ascii=False) for row in OBJECTS).encode("utf-8-sig")),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert read(tmp_path / name) == ROWS
+
+
+def test_xlsx(tmp_path):
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("terms")
+    for row in [["Title"], ["Term", "Definition", "Tree"], *ROWS, [], [True, 42, "{a}"]]:
+        sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx") == [*ROWS, ("TRUE", "42", "{a}")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "term,tree\na,{a}", "no column definition"),
+        ("a.csv", "term,definition,tree\n", "no rows"),
+        ("a.csv", "term,definition,tree\na,b,{a\nc,,{c}", r"row 2, tree: not KDML.*\n.*row 3, definition"),
+        ("a.csv", "term,definition,tree\na,b,c,{a}", "row 2 has more cells"),
+        ("a.csv", 'term,tree,definition\na,{a},"open\nb,{b},text', "quote"),
+        ("a.csv", "term,definition,tree\na,b,{a}\na,c,{a}", "row 3 repeats 'a' from row 2"),
+        ("a.csv", "term,definition,tree,Term\na,b,{a},c", "two columns"),
+        ("a.csv", "term,definition,tree,split\na,b,{a},train", "row 2, split"),
+        ("a.csv", "term,definition,tree,split\na,b,{a},Test\nc,d,{a},", "'c' has no split"),
+        ("a.jsonl", '\n{"term": ', "line 2"),
+        ("a.json", "[1]", "entry 1 is not an object"),
+        ("a.xlsx", "not a workbook", "cannot be read"),
+        ("a.pdf", "", "save it as"),
+    ],
+)
+def test_faults_are_named(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / name)
+
+
+def test_missing_and_oversized_files(tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="cannot be read"):
+        read(tmp_path / "none.csv")
+    monkeypatch.setattr(tables, "MAX_FILE_BYTES", 10)
+    (tmp_path / "a.csv").write_text(CSV, encoding="utf-8")
+    with pytest.raises(InputError, match="larger than the limit"):
+        read(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("cell", "instances"),
+    [
+        ("x; y, z;", ("x", "y, z")),
+        ("x\ny", ("x", "y")),
+        ("x | y", ("x", "y")),
+        ("x, 1,000 y", ("x", "1,000 y")),
+        ("['x', 'y; z']", ("x", "y; z")),
+    ],
+)
+def test_a_list_in_one_cell_under_the_papers_headers(tmp_path, cell, instances):
+    (tmp_path / "a.csv").write_text(f'Concept,Old Definition,Enriched Definition,Examples\nc,o,n,"{cell}"')
+    assert read_concepts(tmp_path / "a.csv") == [
+        Concept(concept="c", old_definition="o", new_definition="n", instances=instances)
+    ]
+
+
+def test_mixed_list_separators_are_ambiguous(tmp_path):
+    (tmp_path / "a.csv").write_text('concept,old_definition,new_definition,instances\nc,o,n,x;y\nd,o,n,"x, y"')
+    with pytest.raises(InputError, match=r"row 3, instances.*ambiguous"):
+        read_concepts(tmp_path / "a.csv")
