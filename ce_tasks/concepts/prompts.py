@@ -6,8 +6,8 @@ from ce_tasks.prompting import Layout
 
 Style = Literal["likelihood", "yesno", "defined"]
 
-_NAMED = "A well-known example of {a_concept} is"
-_UNNAMED = "A well-known example is"
+_NAMED = "An example of {a_concept} is"
+_UNNAMED = "An example is"
 _REQUEST = "Give an example."
 
 
