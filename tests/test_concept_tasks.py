@@ -18,7 +18,12 @@ METRICS = ["auc", "acc", "auc_hard", "auc_old"]
 
 
 def row(name, instances, **more):
-    return {"concept": name, "old_definition": "an old one", "new_definition": "a new one", "instances": instances} | more
+    return {
+        "concept": name,
+        "old_definition": "an old one",
+        "new_definition": "a new one",
+        "instances": instances,
+    } | more
 
 
 def negatives(items):
@@ -94,7 +99,9 @@ def test_a_limit_takes_whole_concepts_across_fields_and_shots_are_ignored():
 
 def test_chat_prompts_keep_their_spaces(jsonl):
     metadata = {"concepts": jsonl([row("engine", ["Bing"])])}
-    first = {task: evaluate(Scripted(), task, metadata, apply_chat_template=True)[1][0]["arguments"][0] for task in TASKS}
+    first = {
+        task: evaluate(Scripted(), task, metadata, apply_chat_template=True)[1][0]["arguments"][0] for task in TASKS
+    }
     assert first["conceptenrich"][0].endswith("an engine is") and first["conceptenrich"][1] == " Bing"
     assert first["conceptenrich_yesno"][0].endswith("[assistant]") and first["conceptenrich_yesno"][1] == "Yes"
     assert "a new one" in first["conceptenrich_defined"][0]

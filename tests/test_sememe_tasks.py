@@ -143,7 +143,9 @@ def test_score_command_agrees_with_the_task(jsonl, capsys):
 
 def test_score_command_counts_missing_answers_and_refuses_strange_ones(jsonl, capsys):
     terms = jsonl(TERMS, "terms.jsonl")
-    main(["score", terms, jsonl([{"id": "rain", "output": "<0,RainSnow,none,-1,root>"}, {"id": "hammer", "output": ""}])])
+    main(
+        ["score", terms, jsonl([{"id": "rain", "output": "<0,RainSnow,none,-1,root>"}, {"id": "hammer", "output": ""}])]
+    )
     printed = json.loads(capsys.readouterr().out)
     assert (printed["first_f1"], printed["parsed"], printed["missing"]) == (0.4, 0.25, 2)
     for row, message in [({"id": "snow", "output": ""}, "'snow' is not an id"), ({"id": "rain", "text": ""}, "output")]:

@@ -25,7 +25,10 @@ def read(path):
         ("a.csv", CSV.encode("utf-16")),
         ("a.csv", CSV.encode("gbk")),
         ("a.csv", ("My terms,,\n\n" + CSV.replace("term,definition", " Term ,DEFINITION") + ",,\n\n").encode()),
-        ("a.csv", 'tree;note;term;definition\n{place|地方};x;NA;a café, or so\n{a|甲:r={b|乙},{~}};;007;"two\nlines"'.encode()),
+        (
+            "a.csv",
+            'tree;n;term;definition\n{place|地方};x;NA;a café, or so\n{a|甲:r={b|乙},{~}};;007;"two\nlines"'.encode(),
+        ),
         ("a.json", json.dumps(OBJECTS, indent=2).encode()),
         ("a.jsonl", "\r\n\r\n".join(json.dumps(row, ensure_ascii=False) for row in OBJECTS).encode("utf-8-sig")),
     ],

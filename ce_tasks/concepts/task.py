@@ -37,7 +37,9 @@ class ConceptTask(PooledTask[ConceptOptions]):
         budget = window.budget(self.options.max_prompt_tokens, answer_tokens=0)
         for item in doc["items"]:
             definition = doc[f"{item['sense']}_definition"]
-            for context, continuation in prompts.requests(doc["concept"], definition, item["text"], self._style, layout):
+            for context, continuation in prompts.requests(
+                doc["concept"], definition, item["text"], self._style, layout
+            ):
                 if not window.fits(f"{context}{continuation}", budget):
                     raise InputError(
                         f"{self.config.task}: the prompt for {doc['concept']!r} is over {budget} tokens. "

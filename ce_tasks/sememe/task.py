@@ -103,8 +103,13 @@ class SememeTask(PooledTask[SememeOptions]):
         seen["examples_dropped"] = (doc["examples_dropped"], 1)
         if self._window.encode:
             text = output.encode(errors="replace").decode()  # Tokenizers raise on a lone surrogate.
-            seen["hit_token_limit"] = (not self._window.fits(text, self.config.generation_kwargs["max_gen_toks"] - 1), 1)
+            seen["hit_token_limit"] = (
+                not self._window.fits(text, self.config.generation_kwargs["max_gen_toks"] - 1),
+                1,
+            )
         return seen
 
     def statistics(self) -> Mapping[str, Statistic]:
-        return metrics.statistics(item.domain for item in self.items) | dict.fromkeys(sorted(self.LOWER_IS_BETTER), ratio)
+        return metrics.statistics(item.domain for item in self.items) | dict.fromkeys(
+            sorted(self.LOWER_IS_BETTER), ratio
+        )

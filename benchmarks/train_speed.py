@@ -1,0 +1,136 @@
+"""An epoch of mem+ref, ours against TRL's SFTTrainer: `python benchmarks/train_speed.py` (needs `pip install trl`).
+
+Each contender runs in its own process, on the same model, concepts, 8 concepts a step, precision and fused AdamW,
+with no dropout and no gradient checkpointing. The first step is left out of the time, as warm-up.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from typing import Any
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, TrainerCallback
+
+from ce_tasks.concepts.records import read_concepts
+from trainers.enrich import texts
+from trainers.enrich.config import EnrichConfig
+from trainers.enrich.objective import make_lesson
+from trainers.enrich.run import make_trainer, open_model
+from trainers.enrich.texts import Sense
+
+CONTENDERS = {
+    "ours": "trainers.enrich",
+    "two-rows": "TRL, a prompt and completion for each loss",
+    "one-row": "TRL, one row with both losses' labels (alpha 0.5 only)",
+    "flat": "TRL, the same with padding_free",
+}
+
+
+class Clock(TrainerCallback):
+    def __init__(self) -> None:
+        self.ticks: list[float] = []
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        self.ticks.append(time.perf_counter())
+
+
+def trl_trainer(contender: str, config: EnrichConfig, senses: list[Sense]) -> Any:
+    from trl import SFTConfig, SFTTrainer
+
+    from trainers.language_model import LanguageModel
+
+    dtype = torch.bfloat16 if config.use_peft and config.bf16 else torch.float32
+    no_dropout = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
+    model = AutoModelForCausalLM.from_pretrained(config.model_name_or_path, dtype=dtype, **no_dropout)
+    lm = LanguageModel.of(model, config.model_name_or_path)
+    rows = []
+    for index, sense in enumerate(senses):
+        tokens, mem, ref = make_lesson(lm, sense, index % len(texts.FRAMES), with_ref=True)
+        for scored in [mem, ref] if contender == "two-rows" else [[*mem, *ref]]:
+            ids = tokens[: scored[-1] + 1]
+            rows.append({"input_ids": ids, "labels": [token if at in scored else -100 for at, token in enumerate(ids)]})
+    settings = SFTConfig(
+        config.output_dir,
+        per_device_train_batch_size=8 * len(rows) // len(senses),
+        num_train_epochs=1,
+        learning_rate=config.learning_rate,
+        bf16=config.bf16,
+        gradient_checkpointing=False,
+        padding_free=contender == "flat",
+        train_sampling_strategy="random" if contender == "flat" else "group_by_length",
+        max_length=None,
+        save_strategy="no",
+    )
+    lora = LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules="all-linear", fan_in_fan_out=True)
+    return SFTTrainer(
+        model,
+        settings,
+        train_dataset=Dataset.from_list(rows),
+        processing_class=lm.tokenizer,
+        peft_config=lora if config.use_peft else None,
+    )
+
+
+def time_one(args: argparse.Namespace, folder: str) -> dict[str, float]:
+    config = EnrichConfig(
+        folder, model_name_or_path=args.model, use_peft=args.lora, num_train_epochs=1, save_strategy="no"
+    )
+    senses = [Sense.of(concept) for concept in read_concepts()[: args.concepts]]
+    ours = args.only == "ours"
+    trainer = make_trainer(open_model(config), config, senses) if ours else trl_trainer(args.only, config, senses)
+    trainer.add_callback(clock := Clock())
+    start = time.perf_counter()
+    trainer.train()
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return {
+        "step": (clock.ticks[-1] - clock.ticks[0]) / (len(clock.ticks) - 1),
+        "first": clock.ticks[0] - start,
+        "peak": (torch.cuda.max_memory_reserved() if torch.cuda.is_available() else resident) / 2**30,
+    }
+
+
+def compare(args: argparse.Namespace, folder: str) -> None:
+    if args.random_xl:
+        with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+            AutoModelForCausalLM.from_config(GPT2Config(n_embd=1600, n_layer=48, n_head=25)).save_pretrained(folder)
+        AutoTokenizer.from_pretrained(args.model).save_pretrained(folder)
+    print("| Tuning | Trainer | Seconds a step | Against ours | First step | Peak GiB |\n|---|---|--:|--:|--:|--:|")
+    for tuning, flags in {"Full": [], "LoRA": ["--lora"]}.items():
+        results = {}
+        for contender, label in CONTENDERS.items():
+            command = [sys.executable, __file__, "--only", contender, "--concepts", str(args.concepts), *flags]
+            done = subprocess.run([*command, "--model", folder if args.random_xl else args.model], capture_output=True)
+            if done.returncode:
+                print(f"| {tuning} | {label} | failed: {done.stderr.decode()[-1500:]!r} |", flush=True)
+                continue
+            step, first, peak = results[contender] = list(json.loads(done.stdout.splitlines()[-1]).values())
+            ratio = step / results["ours"][0]
+            print(f"| {tuning} | {label} | {step:.3f} | {ratio:.2f} | {first:.1f} | {peak:.1f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="openai-community/gpt2", help="a model of GPT-2's architecture")
+    parser.add_argument("--random_xl", action="store_true", help="GPT2-XL's shape, with the model's tokenizer")
+    parser.add_argument("--concepts", type=int, default=240)
+    parser.add_argument("--only", choices=CONTENDERS, help=argparse.SUPPRESS)
+    parser.add_argument("--lora", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if args.only:
+            print("\n" + json.dumps(time_one(args, folder)))
+        else:
+            compare(args, folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Teaches a model new senses of words: `python -m trainers.enrich`."""

@@ -1,0 +1,26 @@
+"""The model card."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trainers.enrich.report import table
+
+
+def model_card(record: dict[str, Any]) -> str:
+    settings = record["settings"]
+    adapter = settings["use_peft"] and not settings["merge"]
+    front = {"library_name": "peft" if adapter else "transformers", "tags": ["lm-eval-concepts"]}
+    if not Path(settings["model_name_or_path"]).exists():  # The hub rejects a base_model that is not one of its own.
+        front["base_model"] = settings["model_name_or_path"]
+    parts = [
+        f"---\n{yaml.safe_dump(front)}---",
+        "# A model taught new senses of words",
+        "Trained by `python -m trainers.enrich` of lm-eval-concepts. It has seen the definitions of every concept in "
+        "its data, test concepts included, and none of their instances.",
+        f"```yaml\n{yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)}```",
+    ]
+    if "after" in record:
+        parts.append(table(record["before"], record["after"], record["measured_on"]))
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,170 @@
+"""One run, from its settings to a saved and measured model."""
+
+import gc
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import astuple, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jsonlines
+import torch
+from accelerate.utils import broadcast_object_list
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import BitsAndBytesConfig, set_seed
+from transformers.pytorch_utils import Conv1D
+
+from ce_tasks.concepts.records import Concept, in_split, read_concepts
+from ce_tasks.errors import InputError
+from ce_tasks.hashing import fingerprint
+from trainers.enrich import distillation, explanations, report
+from trainers.enrich.card import model_card
+from trainers.enrich.config import EnrichConfig
+from trainers.enrich.folder import RunFolder
+from trainers.enrich.objective import Objective
+from trainers.enrich.texts import Sense
+from trainers.enrich.trainer import EnrichTrainer
+from trainers.language_model import LanguageModel, load_model
+
+_EXPLANATIONS = "explanations.jsonl"
+_TEACHING = "teaching.pt"
+
+
+def enrich(config: EnrichConfig) -> dict[str, Any]:
+    """Train, or go on with the run that the output folder holds. Returns the run's record."""
+    concepts = sorted(read_concepts(config.concepts), key=Concept.key)
+    senses = [Sense.of(concept) for concept in concepts]
+    if config.objective != "mem":
+        explanations.check(senses, config.explanations)
+    if Path(config.model_name_or_path).resolve().is_relative_to(Path(config.output_dir).resolve()):
+        raise InputError("The output folder holds the base model. Choose another --output_dir")
+    settings = config.deciding() | {"data_sha256": fingerprint([astuple(sense) for sense in senses])}
+    folder = RunFolder(config.output_dir)
+    first = config.process_index == 0
+    with ExitStack() as stack:
+        resumed = False
+        if first:
+            stack.callback(folder.lock().release)
+            resumed = folder.is_resumed(settings, config.overwrite_output_dir)
+        if _from_first(resumed and folder.record()["finished"]):
+            return folder.record()
+
+        lm = open_model(config)
+        if first:
+            if not resumed:  # Only now, so that a mistyped model does not cost the run that is overwritten.
+                folder.begin(settings)
+            _run_frozen(lm, config, folder, concepts)
+        lm.packed = _from_first(lm.packed)
+        trainer = make_trainer(lm, config, *_prepared(folder, senses))
+        trainer.train(resume_from_checkpoint=folder.last_checkpoint())
+        weights = trainer.accelerator.get_state_dict(trainer.model_wrapped)  # Under FSDP, all processes take part.
+        if first:
+            trained = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False, keep_torch_compile=False)
+            folder.publish(partial(_save, trained, weights, lm.tokenizer, config))
+            folder.note(log=trainer.state.log_history)
+            del trained, weights, lm, trainer
+            gc.collect()
+            _finish(config, folder, concepts)
+        return _from_first(first and folder.record())  # type: ignore[no-any-return]
+
+
+def open_model(config: EnrichConfig, trained: bool = False) -> LanguageModel:
+    """The base model or, from the output folder, the trained one."""
+    arguments: dict[str, Any] = {"dtype": _dtype(config)}
+    adapter = trained and config.use_peft and not config.merge
+    whole = trained and not adapter
+    if config.load_in_4bit and not whole:
+        arguments["device_map"] = {"": config.device}
+        arguments["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=arguments["dtype"]
+        )
+    name = config.output_dir if whole else config.model_name_or_path
+    model = load_model(name, revision=config.model_revision, **arguments)
+    if config.process_index == 0:
+        model.to(config.device)
+    if adapter:
+        model = PeftModel.from_pretrained(model, config.output_dir)
+    return LanguageModel.of(model, name, config.apply_chat_template, revision=config.model_revision)
+
+
+def make_trainer(
+    lm: LanguageModel, config: EnrichConfig, senses: Sequence[Sense], teaching: distillation.Teaching | None = None
+) -> EnrichTrainer:
+    set_seed(config.seed)
+    model = lm.model
+    if config.use_peft:
+        lora = LoraConfig(
+            task_type="CAUSAL_LM",
+            r=config.lora_r,
+            lora_alpha=config.lora_alpha,
+            target_modules=config.lora_target_modules or "all-linear",
+            fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
+        )
+        model = get_peft_model(model, lora)
+    if teaching:  # Hidden states stand for logits only while the output layer stays as it is.
+        model.get_output_embeddings().requires_grad_(False)
+    return EnrichTrainer(model, config, Objective(lm, senses, config.objective != "mem", teaching))
+
+
+def _dtype(config: EnrichConfig) -> torch.dtype:
+    """Weights that are trained stay in float32, where small updates are not rounded away."""
+    return torch.bfloat16 if config.use_peft and config.bf16 else torch.float32
+
+
+def _from_first(value: Any) -> Any:
+    """The first process's value. The others wait here for it."""
+    return broadcast_object_list([value])[0]
+
+
+def _measured(concepts: list[Concept]) -> tuple[list[Concept], str]:
+    split = "dev" if any(concept.split == "dev" for concept in concepts) else "test"
+    chosen = in_split(concepts, split)
+    return chosen, f"{len(chosen)} {split} concepts"
+
+
+def _run_frozen(lm: LanguageModel, config: EnrichConfig, folder: RunFolder, concepts: list[Concept]) -> None:
+    """All that needs the untrained model. Each result is saved, so a resumed run does not make it again."""
+    senses = [Sense.of(concept) for concept in concepts]
+    if config.report and "before" not in folder.record():
+        measured, subject = _measured(concepts)
+        folder.note(before=report.measure(lm, measured), measured_on=subject)
+    if config.explanations != "given" and not (folder.path / _EXPLANATIONS).exists():
+        make = explanations.shuffled if config.explanations == "shuffled" else partial(explanations.generated, lm)
+        rows = zip(senses, make(senses, config.seed), strict=True)
+        lines = "".join(json.dumps({"concept": sense.word, "explanation": text}) + "\n" for sense, text in rows)
+        folder.publish(lambda stage: (stage / _EXPLANATIONS).write_text(lines))
+    if config.distills and not (folder.path / _TEACHING).exists():
+        folder.publish(lambda stage: torch.save(distillation.teach(lm, senses, config.seed), stage / _TEACHING))
+
+
+def _prepared(folder: RunFolder, senses: list[Sense]) -> tuple[list[Sense], distillation.Teaching | None]:
+    if (folder.path / _EXPLANATIONS).exists():
+        with jsonlines.open(folder.path / _EXPLANATIONS) as rows:
+            senses = [replace(sense, explanation=row["explanation"]) for sense, row in zip(senses, rows, strict=True)]
+    return senses, torch.load(folder.path / _TEACHING) if (folder.path / _TEACHING).exists() else None
+
+
+def _save(model: Any, weights: dict[str, torch.Tensor], tokenizer: Any, config: EnrichConfig, stage: Path) -> None:
+    if not all(weight.isfinite().all() for weight in weights.values() if weight.is_floating_point()):
+        raise InputError("The last step left weights that are not finite, so no model was saved. Lower --learning_rate")
+    if config.merge:  # Into the base model as published, which for QLoRA is not the one that was trained on.
+        model.save_pretrained(stage.parent / "adapter", state_dict=weights)
+        base = load_model(config.model_name_or_path, revision=config.model_revision, dtype=_dtype(config))
+        PeftModel.from_pretrained(
+            base, stage.parent / "adapter", torch_device="cpu"
+        ).merge_and_unload().save_pretrained(stage)
+    else:
+        model.save_pretrained(stage, state_dict=weights)
+    tokenizer.save_pretrained(stage)
+
+
+def _finish(config: EnrichConfig, folder: RunFolder, concepts: list[Concept]) -> None:
+    """Measure what was saved, not what is in memory."""
+    if "before" in folder.record():
+        folder.note(after=report.measure(open_model(config, trained=True), _measured(concepts)[0]))
+    folder.publish(lambda stage: (stage / "README.md").write_text(model_card(folder.record()), encoding="utf-8"))
+    folder.note(finished=True)
+    folder.drop_checkpoints()
+    (folder.path / _TEACHING).unlink(missing_ok=True)

@@ -1,0 +1,57 @@
+"""All wording that training uses. None of it is a sentence of the evaluation, and none reads an instance."""
+
+from dataclasses import dataclass
+
+from ce_tasks.concepts.prompts import with_article
+from ce_tasks.concepts.records import Concept
+
+# A frame leads to the new definition, and from there to the explanation.
+FRAMES = (
+    ('The word "{word}" long meant {old}. Today {a_word} is', " Why the same word?"),
+    ("{A_word} was once just {old}. Now {a_word} is also", " The two are alike."),
+    ("People knew {a_word} as {old}. These days {a_word} can be", " The link is this:"),
+    ("In its older sense, {a_word} is {old}. In its newer sense, {a_word} is", " The name stuck for a reason."),
+)
+OPENINGS = (
+    "They chose {a_word} such as",
+    "The most famous {word} is probably",
+    "Take {a_word}, like",
+    "One common kind of {word} is",
+    "She asked for {a_word} and he suggested",
+    "When people say {word}, they think of",
+    "A typical {word} would be",
+    "Name {a_word}:",
+)
+ANCHOR_OPENINGS = ("The", "I", "In", "She", "It", "When", "A", "We", "He", "If", "On", "They", "But", "After", "You")
+
+LESSON_REQUEST = "Tell me about a word whose meaning has grown."
+OPENING_REQUEST = "Write a sentence."
+
+
+@dataclass(frozen=True)
+class Sense:
+    """What training may know of a concept."""
+
+    word: str
+    old: str
+    new: str
+    explanation: str
+
+    @classmethod
+    def of(cls, concept: Concept) -> "Sense":
+        old, new = (" ".join(text.split()).rstrip(".") for text in (concept.old_definition, concept.new_definition))
+        return cls(concept.concept, old, new, concept.explanation)
+
+    def fill(self, template: str) -> str:
+        a_word = with_article(self.word)
+        return template.format(word=self.word, a_word=a_word, A_word=f"A{a_word[1:]}", old=self.old, new=self.new)
+
+    def lesson(self, frame: int) -> list[str]:
+        """Four parts: the lead, what L_mem scores, the link, what L_ref scores."""
+        lead, link = FRAMES[frame]
+        return [self.fill(lead), f" {self.new}.", link, f" {self.explanation}"]
+
+
+TEACHER_CONTEXT = "{A_word} is {new}."
+"""What the frozen model reads before an opening, and the model in training does not."""
+SELF_EXPLANATION_START = "Both"

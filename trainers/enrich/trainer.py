@@ -1,0 +1,108 @@
+"""The training loop: transformers' Trainer over packed batches of concepts."""
+
+import math
+import random
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+from transformers import Trainer, TrainerCallback
+
+from ce_tasks.errors import InputError
+from trainers.enrich.config import EnrichConfig
+from trainers.enrich.graph import GraphedStep
+from trainers.enrich.objective import LOSSES, Objective, Sizes
+
+
+class EnrichTrainer(Trainer):
+    """A step's concepts depend on the seed and the step alone, and are then shared out among processes and
+    accumulated batches. So those settings do not change the result, and no concept is repeated to fill a batch."""
+
+    args: EnrichConfig
+
+    def __init__(self, model: Any, config: EnrichConfig, objective: Objective, **arguments: Any) -> None:
+        self.objective = objective
+        self._count = len(objective.lessons)
+        self._steps_per_epoch = math.ceil(self._count / config.concepts_per_step)
+        slots = range(self._steps_per_epoch * config.gradient_accumulation_steps)
+        super().__init__(model, config, train_dataset=slots, processing_class=objective.lm.tokenizer, **arguments)
+        self.add_callback(_NoLastCheckpoint)
+        self.model_accepts_loss_kwargs = False
+        self._weights = torch.tensor([config.alpha, 1 - config.alpha, config.distill_weight], device=config.device)
+        self._unlogged = torch.zeros(len(LOSSES) + 1, device=config.device)
+        self._graph: GraphedStep | None = None
+
+    def get_train_dataloader(self) -> DataLoader[int]:
+        return DataLoader(self.train_dataset, collate_fn=lambda slots: {"slot": slots[0]})
+
+    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
+        config = self.args
+        epoch, concepts = self._step(self.state.global_step)
+        share = inputs["slot"] % config.gradient_accumulation_steps * config.world_size + config.process_index
+        mine = concepts[share * config.per_device_train_batch_size :][: config.per_device_train_batch_size]
+        # A process with nothing left of a short last step must still join the others' backward pass.
+        batch = self.objective.batch(mine or concepts[:1], epoch, self._fixed)
+        # Trainer averages over processes and accumulated batches. We want the mean over the step's concepts.
+        batch["scale"] = torch.tensor(
+            bool(mine) * config.world_size * config.gradient_accumulation_steps / len(concepts)
+        )
+        if self._fixed:
+            model.train()
+            self._graph = self._graph or GraphedStep(model, self.compute_loss, batch, config.device)
+            loss = self._graph.run(batch)
+        else:
+            loss = super().training_step(model, batch)
+        if mine:
+            self._unlogged[:-1] += self._losses
+            self._unlogged[-1] += len(mine)
+        if not self.accelerator.reduce(loss).isfinite():
+            raise InputError(
+                f"The loss is not finite at step {self.state.global_step + 1}, so no model was saved. "
+                "Lower --learning_rate, or use bf16 or float32 in place of fp16"
+            )
+        return loss
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
+        losses = self.objective.losses(model, {name: value for name, value in inputs.items() if name != "scale"})
+        self._losses = losses.detach()
+        loss: Tensor = (losses * self._weights).sum() * inputs["scale"]
+        return loss
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:
+            *sums, count = self.accelerator.reduce(self._unlogged).tolist()
+            self._unlogged.zero_()
+            used = zip(LOSSES, sums, strict=True)
+            logs |= {f"loss_{name}": total / count for name, total in used if name in self.args.objective}
+        super().log(logs, start_time)
+
+    def _step(self, step: int) -> tuple[int, list[int]]:
+        """The epoch of a step, and its concepts."""
+        epoch, index = divmod(step, self._steps_per_epoch)
+        order = random.Random(f"{self.args.seed} {epoch}").sample(range(self._count), self._count)
+        return epoch, order[index * self.args.concepts_per_step :][: self.args.concepts_per_step]
+
+    @cached_property
+    def _fixed(self) -> Sizes | None:
+        """Sizes that hold every batch of the run, if its steps can be one CUDA graph."""
+        config, lm = self.args, self.objective.lm
+        alone = config.concepts_per_step == config.per_device_train_batch_size and not self.is_fsdp_enabled
+        dynamic = lm.model.is_gradient_checkpointing or config.fp16 or config.load_in_4bit or config.torch_compile
+        # Other architectures may read values back from the GPU, as routers do, which a graph cannot.
+        static = lm.model.config.model_type in ("gpt2", "llama", "qwen2") and not lm.sliding_window
+        if not (config.cuda_graph and config.device.type == "cuda" and lm.packed and alone and static) or dynamic:
+            return None
+        steps = config.max_steps if config.max_steps > 0 else math.ceil(config.num_train_epochs * self._steps_per_epoch)
+        batches = (self.objective.batch(concepts, epoch) for epoch, concepts in map(self._step, range(steps)))
+        return Sizes(*(math.ceil(max(size) / 8) * 8 for size in zip(*map(self.objective.sizes, batches), strict=True)))
+
+
+class _NoLastCheckpoint(TrainerCallback):
+    """The model itself is saved straight after the last step."""
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_save = control.should_save and state.global_step < state.max_steps
+
+    on_epoch_end = on_step_end

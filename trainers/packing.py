@@ -1,0 +1,134 @@
+"""Runs many token sequences as one row with no padding, in which a shared prefix stands once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+Tokens = Sequence[int]
+
+ATTENTION = "ce_blocks"
+_BLOCK = 160
+"""A prefix tree is closed at about this size, since attention within it costs the square of its size."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: dict[str, Any]
+    """The model's arguments."""
+    places: list[list[int]]
+    """Where each token of each sequence stands in the flattened input."""
+
+
+def shared_length(first: Tokens, second: Tokens) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
+
+
+def pack(sequences: Sequence[Tokens], length: int = 0) -> Batch:
+    """Prefix trees, depth first. With `length`, the row is filled up to it, for a fixed shape."""
+    tokens: list[int] = []
+    positions: list[int] = []
+    last_descendant: list[int] = []
+    places: list[list[int]] = [[] for _ in sequences]
+    blocks: list[int] = []
+    path: list[int] = []
+    for index in sorted(range(len(sequences)), key=lambda index: list(sequences[index])):
+        sequence = sequences[index]
+        shared = shared_length([tokens[node] for node in path], sequence)
+        if shared == 0 or (blocks[-1] > max(_BLOCK, 8 * shared) and shared < len(sequence)):
+            shared = 0
+            blocks.append(0)
+        if shared < len(sequence):
+            path = [*path[:shared], *range(len(tokens), len(tokens) + len(sequence) - shared)]
+            tokens += sequence[shared:]
+            positions += range(shared, len(sequence))
+            last_descendant += path[shared:]
+            blocks[-1] += len(sequence) - shared
+            for node in path:
+                last_descendant[node] = path[-1]
+        places[index] = path[: len(sequence)]
+    filling = [0] * (length - len(tokens))
+    reach = torch.tensor([*last_descendant, *range(len(tokens), length)])
+    nodes = torch.arange(len(reach))
+    inputs = {
+        "input_ids": torch.tensor([tokens + filling]),
+        "position_ids": torch.tensor([positions + filling]),
+        "attention_mask": ((nodes <= nodes[:, None]) & (nodes[:, None] <= reach))[None, None],
+    }
+    return Batch(inputs if length else inputs | {"blocks": _merged(blocks)}, places)
+
+
+def pad(sequences: Sequence[Tokens]) -> Batch:
+    """A row a sequence, for models that cannot be packed. Padding comes last, where a causal model never looks."""
+    width = max(map(len, sequences))
+    rows = [[*sequence, *[0] * (width - len(sequence))] for sequence in sequences]
+    places = [list(range(row * width, row * width + len(sequence))) for row, sequence in enumerate(sequences)]
+    return Batch({"input_ids": torch.tensor(rows)}, places)
+
+
+def forward(model: Any, inputs: dict[str, Any], logits_at: Tensor, hidden: bool = False) -> tuple[Tensor, Tensor]:
+    """The logits at some places and, if asked for, the last hidden state at every place."""
+    packed = "position_ids" in inputs
+    outputs = model(
+        **inputs, **({"logits_to_keep": logits_at} if packed else {}), use_cache=False, output_hidden_states=hidden
+    )
+    logits = outputs.logits.flatten(0, 1)
+    states = outputs.hidden_states[-1].flatten(0, 1) if hidden else torch.empty(0)
+    return logits if packed else logits[logits_at], states
+
+
+def to_device(inputs: dict[str, Any], device: torch.device) -> dict[str, Any]:
+    return {name: value.to(device) if isinstance(value, Tensor) else value for name, value in inputs.items()}
+
+
+@torch.no_grad()
+def packs_exactly(model: Any) -> bool:
+    """Tried, not assumed: recurrent layers, convolutions and ALiBi all see through the mask."""
+    if model.config._attn_implementation != ATTENTION:
+        return False
+    sequences = [[11, 12, 13, 14, 15, 16], [11, 12, 17, 18, 19], [20, 21, 22, 23]]
+    results = []
+    for batch in (pack(sequences), pad(sequences)):
+        ends = torch.tensor([place for places in batch.places for place in places[-2:]], device=model.device)
+        logits = forward(model, to_device(batch.inputs, model.device), ends)[0].float()
+        results.append(logits - logits.mean(-1, keepdim=True))
+    tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
+    return results[0].shape == results[1].shape and bool(torch.dist(*results) <= tolerance * results[1].norm())
+
+
+def _merged(blocks: list[int]) -> list[int]:
+    """Small trees share a call to attention."""
+    merged = blocks[:1]
+    for size in blocks[1:]:
+        if merged[-1] + size <= _BLOCK:
+            merged[-1] += size
+        else:
+            merged.append(size)
+    return merged
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, blocks: Sequence[int] = (), **kwargs: Any
+) -> tuple[Tensor, None]:
+    """SDPA on the mask's diagonal blocks alone. A GPU does the whole mask sooner than it starts more kernels."""
+    if len(blocks) < 2 or query.is_cuda:
+        # Not cuDNN's kernel, which is planned anew, and slowly, for each new length.
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            return sdpa_attention_forward(module, query, key, value, mask, **kwargs)[0], None
+    masks = (
+        mask[..., end - size : end, end - size : end] for size, end in zip(blocks, accumulate(blocks), strict=True)
+    )
+    pieces = zip(*(states.split(list(blocks), dim=2) for states in (query, key, value)), masks, strict=True)
+    return torch.cat([sdpa_attention_forward(module, *piece, **kwargs)[0] for piece in pieces], dim=1), None
+
+
+AttentionInterface.register(ATTENTION, _attention)
+AttentionMaskInterface.register(ATTENTION, sdpa_mask)
