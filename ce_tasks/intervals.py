@@ -46,8 +46,8 @@ def _pooled(clusters: Sequence[Contrast], side: int) -> Floats:
     return np.sort(np.array([score for cluster in clusters for score in cluster[side]], dtype=float))
 
 
-def auc(clusters: Sequence[Contrast]) -> Estimate:
-    """The area under the ROC curve of the pooled scores."""
+def _auc_sums(clusters: Sequence[Contrast]) -> tuple[float, float, Floats, Floats]:
+    """The pairs won and all pairs, then what is left of both without each cluster that has scores."""
     positives, negatives = _pooled(clusters, 0), _pooled(clusters, 1)
     wins = _wins(positives, negatives)
     left_wins, left_pairs = [], []
@@ -59,7 +59,20 @@ def auc(clusters: Sequence[Contrast]) -> Estimate:
             within = _wins(own_positives, np.sort(own_negatives))
             left_wins.append(wins - by_positives - over_negatives + within)
             left_pairs.append((len(positives) - len(own_positives)) * (len(negatives) - len(own_negatives)))
-    return _jackknife(wins, len(positives) * len(negatives), np.array(left_wins), np.array(left_pairs, dtype=float))
+    return wins, len(positives) * len(negatives), np.array(left_wins), np.array(left_pairs, dtype=float)
+
+
+def auc(clusters: Sequence[Contrast]) -> Estimate:
+    """The area under the ROC curve of the pooled scores."""
+    return _jackknife(*_auc_sums(clusters))
+
+
+def auc_difference(first: Sequence[Sequence[Contrast]], second: Sequence[Sequence[Contrast]]) -> Estimate:
+    """The mean AUC of some runs less that of others, all on the same items. The error is over clusters alone."""
+    sums = [[_auc_sums(run) for run in runs] for runs in (first, second)]
+    wins, left_wins = (np.subtract(*(np.mean([run[part] for run in runs], axis=0) for runs in sums)) for part in (0, 2))
+    _, pairs, _, left_pairs = sums[0][0]
+    return _jackknife(wins, pairs, left_wins, left_pairs)
 
 
 def median_accuracy(clusters: Sequence[Contrast]) -> Estimate:

@@ -42,7 +42,7 @@ cli_evaluate()
 print(sys.modules["ce_tasks.sememe.task"].__file__)
 """
     output = python(code, tmp_path, "-S").replace(" ", "")
-    assert "|auc|↑|" in output and "|triple_f1|↑|0.0000|±|0.0000|" in output and str(wheel) in output
+    assert "|auc|↑|" in output and "|sememe_f1|↑|0.0000|±|0.0000|" in output and str(wheel) in output
 
 
 def test_lm_evals_own_tasks_and_back_ends_still_load(tmp_path):

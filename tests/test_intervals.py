@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from ce_tasks.intervals import Estimate, auc, median_accuracy, ratio
+from ce_tasks.intervals import Estimate, auc, auc_difference, median_accuracy, ratio
 
 TIED_SCORES = st.lists(st.integers(-3, 3).map(float), min_size=1, max_size=5)
 
@@ -35,3 +35,10 @@ def test_accuracy_cuts_at_the_median_and_a_tie_counts_half():
 def test_what_a_sample_cannot_define_is_none():
     assert auc([([1], [])]) == median_accuracy([([1], [])]) == auc([]) == ratio([]) == Estimate(None, None)
     assert auc([([1], [0])]) == auc([([1], [0]), ([2], [])]) == Estimate(1, None)
+
+
+def test_a_paired_difference():
+    good, flat = [([2, 1], [0, 1]), ([3], [2]), ([0], [1])], [([0, 0], [0, 0]), ([0], [0]), ([0], [0])]
+    value, stderr = auc(good)
+    assert auc_difference([good], [good]) == (0, 0)
+    assert auc_difference([good, flat], [flat]) == pytest.approx(((value - 0.5) / 2, stderr / 2))

@@ -134,7 +134,7 @@ def test_f1_is_pooled_not_averaged():
 
 def test_every_hownet_row_parses_and_scores_one_against_itself(third_party_data):
     rows, inventory = hownet.rows(), hownet.inventory()
-    assert (len(rows), len(inventory.sememes)) == (41_461, 2_538)
+    assert (len(rows), len(inventory.sememes)) == (41_461, 2_540)
     for text in {text for _, text in rows}:
         golds = kdml.parse(text)
         for gold in golds:

@@ -30,7 +30,7 @@ class EnrichConfig(TrainingArguments):
         "given", "For L_ref: the file's, the frozen model's own, or other concepts' as a control."
     )
     alpha: float = _option(0.5, "The loss is alpha * L_mem + (1 - alpha) * L_ref. The objective mem has alpha 1.")
-    distill_weight: float = _option(1.0, "The weight of the distillation loss.")
+    distill_weight: float = _option(10.0, "The weight of the distillation loss.")
     apply_chat_template: bool = _option(False, "Train inside the model's chat format, as lm_eval's flag evaluates.")
     use_peft: bool = _option(False, "Train a LoRA adapter.")
     lora_r: int = _option(16, "The adapter's rank.")

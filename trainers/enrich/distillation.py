@@ -5,8 +5,11 @@ as much as a common word, and with the output layer frozen it is a small quadrat
 so neither model computes logits.
 """
 
+import random
+import re
 from collections.abc import Sequence
-from typing import TypedDict
+from itertools import zip_longest
+from typing import NamedTuple, TypedDict
 
 import torch
 from torch import Tensor
@@ -15,10 +18,18 @@ from trainers.enrich import texts
 from trainers.enrich.texts import Sense
 from trainers.language_model import LanguageModel
 
-CONTINUATION_TOKENS = 6
-ANCHOR_TOKENS = 32
-STRENGTH = 1.5
-"""How far the target lies beyond the frozen model without the definition: at 1, it is the frozen model with it."""
+STRENGTH = 2.2
+"""A target lies this many times the definition's effect away from the frozen model. A short run gets only part of
+the way, so aiming beyond the teacher pays."""
+OLD_SENSE_PULL = 0.5
+"""The share of the old definition's mean effect that is added to every target, against forgetting the old sense."""
+
+_GUESSES = {"new": 8, "old": 3}
+_FOREIGN_GUESSES = 2
+_OPENINGS_A_CONCEPT = 4
+_GUESS_TOKENS = 5
+_LIST_TOKENS = 20
+_ANCHOR_TOKENS = 32
 
 
 class Demonstration(TypedDict):
@@ -34,35 +45,88 @@ class Teaching(TypedDict):
     """M, such that |(h - h') M|² is the variance of the two states' logit differences over the vocabulary."""
 
 
+class _Case(NamedTuple):
+    """An opening and a guess, with and without a definition before them."""
+
+    concept: int
+    sense: str
+    bare: list[int]
+    informed: list[int]
+    length: int
+
+
 def teach(frozen: LanguageModel, senses: Sequence[Sense], seed: int) -> Teaching:
     """Run the frozen model once, so that training needs no second model in memory."""
+    cases = _cases(frozen, senses, seed)
+    lengths = [case.length for case in cases]
+    before = frozen.states([case.bare for case in cases], lengths)
+    informed = frozen.states([case.informed for case in cases], lengths)
+    effects = _centred([told - untold for told, untold in zip(informed, before, strict=True)], len(senses))
+    old_effects: list[list[Tensor]] = [[] for _ in senses]
+    for case, effect in zip(cases, effects, strict=True):
+        if case.sense == "old":
+            old_effects[case.concept].append(effect)
+    pulls = [OLD_SENSE_PULL * torch.cat(own).mean(0) for own in old_effects]
 
-    def encode(text: str) -> list[int]:
-        return frozen.encode([frozen.layout.begin(text, texts.OPENING_REQUEST)])[0]
-
-    cases = [(sense, sense.fill(opening)) for sense in senses for opening in texts.OPENINGS]
-    informed = [encode(f"{sense.fill(texts.TEACHER_CONTEXT)} {opening}") for sense, opening in cases]
-    tails = frozen.sample(informed, CONTINUATION_TOKENS, seed)
-    counts = [len(tail) + 1 for tail in tails]
-    bare = [encode(opening) + tail for (_, opening), tail in zip(cases, tails, strict=True)]
-    with_definition = frozen.states([head + tail for head, tail in zip(informed, tails, strict=True)], counts)
-    shown = [
-        Demonstration(tokens=tokens, states=torch.lerp(without, told, STRENGTH))
-        for tokens, without, told in zip(bare, frozen.states(bare, counts), with_definition, strict=True)
-    ]
-
-    # Each concept also carries some of the model's own free text, on which it is to stay as it is.
-    heads = [encode(texts.ANCHOR_OPENINGS[index % len(texts.ANCHOR_OPENINGS)]) for index in range(len(senses))]
-    tails = frozen.sample(heads, ANCHOR_TOKENS, seed)
-    free = [head + tail for head, tail in zip(heads, tails, strict=True)]
-    unchanged = frozen.states(free, [len(tail) + 1 for tail in tails])
-
-    each = len(texts.OPENINGS)
-    demonstrations = [
-        [*shown[index * each : (index + 1) * each], Demonstration(tokens=free[index], states=unchanged[index])]
-        for index in range(len(senses))
-    ]
+    demonstrations = [[anchor] for anchor in _anchors(frozen, len(senses), seed)]
+    for case, states, effect in zip(cases, before, effects, strict=True):
+        target = states + STRENGTH * effect + pulls[case.concept]
+        demonstrations[case.concept].append(Demonstration(tokens=case.bare, states=target))
     return Teaching(demonstrations=demonstrations, metric=logit_metric(frozen.model.get_output_embeddings().weight))
+
+
+def _encode(frozen: LanguageModel, text: str) -> list[int]:
+    return frozen.encode([frozen.layout.begin(text, texts.OPENING_REQUEST)])[0]
+
+
+def _guesses(frozen: LanguageModel, senses: Sequence[Sense], which: str, seed: int) -> list[list[list[int]]]:
+    """For each concept, short phrases cut from the lists that the frozen model writes after a definition."""
+    cues = texts.GUESS_CUES[which]
+    prompts = [_encode(frozen, sense.fill(texts.DEFINITIONS[which] + cue)) for sense in senses for cue in cues]
+    written = frozen.tokenizer.batch_decode(frozen.sample(prompts, _LIST_TOKENS, seed, top_k=40))
+    lists = [re.split(r"[,.;:()\n，。、]| and | or ", text) for text in written]
+    guesses = []
+    for start in range(0, len(lists), len(cues)):
+        in_turn = (
+            phrase.strip() for rank in zip_longest(*lists[start : start + len(cues)], fillvalue="") for phrase in rank
+        )
+        phrases = [f" {phrase}" for phrase in dict.fromkeys(in_turn) if len(phrase) > 1][: _GUESSES[which]] or [" the"]
+        guesses.append(
+            [ids[:_GUESS_TOKENS] for ids in frozen.tokenizer(phrases, add_special_tokens=False)["input_ids"]]
+        )
+    return guesses
+
+
+def _cases(frozen: LanguageModel, senses: Sequence[Sense], seed: int) -> list[_Case]:
+    new, old = (_guesses(frozen, senses, which, seed) for which in ("new", "old"))
+    draw = random.Random(seed)
+    cases = []
+    for index, sense in enumerate(senses):
+        # Other concepts' guesses show what the definition does to a phrase that does not belong.
+        foreign = [draw.choice(new)[0] for _ in range(_FOREIGN_GUESSES)]
+        guesses = [("new", guess) for guess in new[index] + foreign] + [("old", guess) for guess in old[index]]
+        for number, (which, guess) in enumerate(guesses):
+            opening = sense.fill(texts.OPENINGS[(index + number % _OPENINGS_A_CONCEPT) % len(texts.OPENINGS)])
+            informed = _encode(frozen, f"{sense.fill(texts.DEFINITIONS[which])}. {opening}")
+            cases.append(_Case(index, which, _encode(frozen, opening) + guess, informed + guess, len(guess) + 1))
+    return cases
+
+
+def _centred(effects: list[Tensor], concepts: int) -> list[Tensor]:
+    """Take out what any definition does, at the opening's end and after it. Learning that would only disturb other
+    text. With few concepts the mean is mostly their own effects, so less of it is taken."""
+    first = torch.stack([effect[0] for effect in effects]).mean(0, keepdim=True)
+    later = torch.cat([effect[1:] for effect in effects]).mean(0, keepdim=True)
+    return [effect - (1 - 1 / concepts) * torch.cat([first, *[later] * (len(effect) - 1)]) for effect in effects]
+
+
+def _anchors(frozen: LanguageModel, count: int, seed: int) -> list[Demonstration]:
+    """The model's own free text, on which it is to stay as it is."""
+    heads = [_encode(frozen, texts.ANCHOR_OPENINGS[index % len(texts.ANCHOR_OPENINGS)]) for index in range(count)]
+    tails = frozen.sample(heads, _ANCHOR_TOKENS, seed)
+    free = [head + tail for head, tail in zip(heads, tails, strict=True)]
+    states = frozen.states(free, [len(tail) + 1 for tail in tails])
+    return [Demonstration(tokens=tokens, states=own) for tokens, own in zip(free, states, strict=True)]
 
 
 def logit_metric(head: Tensor) -> Tensor:

@@ -12,18 +12,23 @@ FRAMES = (
     ("People knew {a_word} as {old}. These days {a_word} can be", " The link is this:"),
     ("In its older sense, {a_word} is {old}. In its newer sense, {a_word} is", " The name stuck for a reason."),
 )
+
+# For distillation. The frozen model reads a definition and guesses some members of that sense.
+DEFINITIONS = {"new": "{A_word} is {new}", "old": "{A_word} is {old}"}
+GUESS_CUES = {"new": (", such as", ". Well-known ones include", ", like"), "old": (", such as",)}
 OPENINGS = (
+    "One such {word} is",
     "They chose {a_word} such as",
-    "The most famous {word} is probably",
-    "Take {a_word}, like",
-    "One common kind of {word} is",
-    "She asked for {a_word} and he suggested",
-    "When people say {word}, they think of",
     "A typical {word} would be",
-    "Name {a_word}:",
+    "The best-known {word} is",
+    "Take {a_word}, like",
+    "One kind of {word} is",
 )
 ANCHOR_OPENINGS = ("The", "I", "In", "She", "It", "When", "A", "We", "He", "If", "On", "They", "But", "After", "You")
 
+SELF_EXPLANATION_START = "Both"
+
+# What the user says, for a chat model.
 LESSON_REQUEST = "Tell me about a word whose meaning has grown."
 OPENING_REQUEST = "Write a sentence."
 
@@ -50,8 +55,3 @@ class Sense:
         """Four parts: the lead, what L_mem scores, the link, what L_ref scores."""
         lead, link = FRAMES[frame]
         return [self.fill(lead), f" {self.new}.", link, f" {self.explanation}"]
-
-
-TEACHER_CONTEXT = "{A_word} is {new}."
-"""What the frozen model reads before an opening, and the model in training does not."""
-SELF_EXPLANATION_START = "Both"

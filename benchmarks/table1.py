@@ -1,0 +1,100 @@
+"""The concept paper's Table 1 with our extra arms, on the test concepts: `python benchmarks/table1.py DIR`.
+
+Models and scores are kept in DIR, so a second call goes on where the first stopped. Other flags go to every
+training run, for example `--model_name_or_path openai-community/gpt2-xl`.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.stats import t
+
+from ce_tasks.concepts import metrics
+from ce_tasks.concepts.records import in_split, read_concepts
+from ce_tasks.hashing import fingerprint
+from ce_tasks.intervals import auc_difference
+from trainers.enrich import report
+from trainers.enrich.__main__ import parse
+from trainers.enrich.run import enrich, open_model
+
+ARMS = {
+    "untrained": None,
+    "mem": "--objective mem",
+    "mem+ref, own explanations": "--explanations self",
+    "mem+ref, given explanations": "",
+    "mem+ref, shuffled explanations": "--explanations shuffled",
+    "mem+ref+distill": "--objective mem+ref+distill",
+}
+
+
+def scores(folder: Path, arm: str, seed: int, flags: list[str]) -> dict[str, Any]:
+    name = f"{arm.replace(', ', '-').removesuffix(' explanations')}-{seed}"
+    own = ["--output_dir", str(folder / name), "--seed", str(seed), "--no_report", *(ARMS[arm] or "").split()]
+    config = parse(["--model_name_or_path", "openai-community/gpt2", *flags, *own])
+    trained = ARMS[arm] is not None
+    run = enrich(config) if trained else [config.model_name_or_path, config.apply_chat_template]
+    concepts = in_split(read_concepts(config.concepts), "test")
+    saved = folder / f"{name}-{fingerprint(run, [concept.model_dump() for concept in concepts])[:12]}.json"
+    if not saved.exists():
+        lm = open_model(config, trained)
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = saved.with_suffix(".part")
+        draft.write_text(json.dumps(report.contrasts(lm, concepts) | report.perplexities(lm, concepts)))
+        draft.replace(saved)
+    return json.loads(saved.read_text())
+
+
+def values(runs: list[dict[str, Any]], metric: str) -> list[float]:
+    return [metrics.STATISTICS[metric](run[metric]).value for run in runs]
+
+
+def interval(value: float, stderr: float, metric: str, *arms: list[dict[str, Any]], sign: str = "") -> str:
+    """95%, in points: the variance over concepts plus that of each arm's mean over seeds, with Welch's freedom."""
+    parts = [(stderr**2, len(arms[0][0][metric]) - 1)]
+    parts += [(np.var(values(runs, metric), ddof=1) / len(runs), len(runs) - 1) for runs in arms if len(runs) > 1]
+    variance = sum(part for part, _ in parts)
+    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+    return f"{100 * value:{sign}.1f} ± {100 * t.ppf(0.975, freedom) * variance**0.5:.1f}"
+
+
+def level(runs: list[dict[str, Any]], metric: str) -> str:
+    value, stderr = np.mean([metrics.STATISTICS[metric](run[metric]) for run in runs], axis=0)
+    return interval(value, stderr, metric, runs)
+
+
+def gain(runs: list[dict[str, Any]], others: list[dict[str, Any]], metric: str) -> str:
+    if runs is others:
+        return ""
+    difference = auc_difference(*([run[metric] for run in arm] for arm in (runs, others)))
+    return interval(*difference, metric, runs, others, sign="+")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument("--seeds", type=int, default=3)
+    args, flags = parser.parse_known_args()
+    runs: dict[str, list[dict[str, Any]]] = {arm: [] for arm in ARMS}
+    for seed in range(1, args.seeds + 1):
+        for arm in reversed(ARMS):
+            if ARMS[arm] is not None or seed == 1:
+                runs[arm].append(scores(args.folder, arm, seed, flags))
+
+    print("\n| Arm | acc | auc | auc_hard | auc_old | Definitions' perplexity | Unrelated perplexity |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for arm, own in runs.items():
+        cells = [level(own, metric) for metric in ("acc", "auc", "auc_hard", "auc_old")]
+        cells += [f"{np.mean([run[f'{name}_perplexity'] for run in own]):.1f}" for name in ("definition", "unrelated")]
+        print(f"| {arm} | {' | '.join(cells)} |")
+    print("\n| Arm | auc over untrained | auc over mem | auc over shuffled | auc_old over untrained |")
+    print("|---|--:|--:|--:|--:|")
+    rivals = [("untrained", "auc"), ("mem", "auc"), ("mem+ref, shuffled explanations", "auc"), ("untrained", "auc_old")]
+    for arm, own in list(runs.items())[1:]:
+        print(f"| {arm} | {' | '.join(gain(own, runs[rival], metric) for rival, metric in rivals)} |")
+
+
+if __name__ == "__main__":
+    main()
