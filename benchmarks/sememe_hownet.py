@@ -1,7 +1,8 @@
-"""sememe_hownet in full on lm-eval's own `hf`, on the CPU: `python benchmarks/sememe_hownet.py [SAMPLES.jsonl]`.
+"""sememe_hownet in full on lm-eval's own `hf`, on the CPU: `python benchmarks/sememe_hownet.py [ANSWERS.jsonl]`.
 
-The plain command gives the same greedy text in float32. This one takes half the time, by prompt-lookup
-speculation and by oneDNN's matrix product, which unlike MKL's stays fast on the few rows that speculation checks.
+It gives the plain command's greedy text in float32 sooner, by prompt-lookup speculation and by oneDNN's matrix
+product, which unlike MKL's stays fast on the few rows that speculation checks. The file, if named, gets the answers
+in the form that `ce-eval score hownet` reads.
 """
 
 import sys

@@ -1,6 +1,6 @@
 """An epoch of mem+ref, ours against TRL's SFTTrainer: `python benchmarks/train_speed.py` (needs `pip install trl`).
 
-Each contender runs in its own process, on the same model, concepts, 8 concepts a step, precision and fused AdamW,
+Each contender runs in its own process, on the same model, concepts, concepts a step, precision and fused AdamW,
 with no dropout and no gradient checkpointing. The first step is left out of the time, as warm-up.
 """
 
@@ -60,7 +60,7 @@ def trl_trainer(contender: str, config: EnrichConfig, senses: list[Sense]) -> An
             rows.append({"input_ids": ids, "labels": [token if at in scored else -100 for at, token in enumerate(ids)]})
     settings = SFTConfig(
         config.output_dir,
-        per_device_train_batch_size=8 * len(rows) // len(senses),
+        per_device_train_batch_size=config.per_device_train_batch_size * len(rows) // len(senses),
         num_train_epochs=1,
         learning_rate=config.learning_rate,
         bf16=config.bf16,
@@ -82,7 +82,11 @@ def trl_trainer(contender: str, config: EnrichConfig, senses: list[Sense]) -> An
 
 def time_one(args: argparse.Namespace, folder: str) -> dict[str, float]:
     config = EnrichConfig(
-        folder, model_name_or_path=args.model, use_peft=args.lora, num_train_epochs=1, save_strategy="no"
+        folder,
+        model_name_or_path=args.model,
+        use_peft=args.lora,
+        per_device_train_batch_size=args.batch,
+        save_strategy="no",
     )
     senses = [Sense.of(concept) for concept in read_concepts()[: args.concepts]]
     ours = args.only == "ours"
@@ -107,7 +111,7 @@ def compare(args: argparse.Namespace, folder: str) -> None:
     for tuning, flags in {"Full": [], "LoRA": ["--lora"]}.items():
         results = {}
         for contender, label in CONTENDERS.items():
-            command = [sys.executable, __file__, "--only", contender, "--concepts", str(args.concepts), *flags]
+            command = [sys.executable, __file__, *sys.argv[1:], "--only", contender, *flags]
             done = subprocess.run([*command, "--model", folder if args.random_xl else args.model], capture_output=True)
             if done.returncode:
                 print(f"| {tuning} | {label} | failed: {done.stderr.decode()[-1500:]!r} |", flush=True)
@@ -122,6 +126,7 @@ def main() -> None:
     parser.add_argument("--model", default="openai-community/gpt2", help="a model of GPT-2's architecture")
     parser.add_argument("--random_xl", action="store_true", help="GPT2-XL's shape, with the model's tokenizer")
     parser.add_argument("--concepts", type=int, default=240)
+    parser.add_argument("--batch", type=int, default=8, help="concepts a step")
     parser.add_argument("--only", choices=CONTENDERS, help=argparse.SUPPRESS)
     parser.add_argument("--lora", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -66,7 +66,11 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
         # lm-eval wants a Dataset, but only to count and select. The documents stay plain dictionaries.
         self.dataset = {"test": datasets.Dataset.from_dict({"index": range(len(self.docs))})}
         # Only our own options are recorded: the model's arguments may hold a token.
-        self.config.metadata = {"version": self.VERSION, "data_sha256": data_hash, **self.options.model_dump()}
+        self.config.metadata = {
+            "version": self.VERSION,
+            "data_sha256": data_hash,
+            **self.options.model_dump(mode="json"),
+        }
 
     def doc_iterator(self, **selection: Any) -> Iterable[tuple[int, Doc]]:
         """The same dictionaries on every pass, so that what `requests` notes in one is scored and logged."""

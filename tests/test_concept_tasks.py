@@ -124,7 +124,6 @@ def test_a_users_file_with_the_baseline(jsonl):
         ({}, {"split": "dev"}, "no dev split"),
         ({}, {"split": "train"}, "split: Input should be"),
         ({"instances": []}, {}, "line 1, instances"),
-        ({"instances": ["x", "an X"]}, {}, "listed twice"),
         ({"hard_negatives": ["x"]}, {}, "both an instance and a hard negative"),
         ({"new_definition": "word " * 2000}, {}, "is over 1024 tokens"),
     ],

@@ -47,7 +47,8 @@ def flags(tiny, tmp_path, jsonl):
 
     def make(more="", architecture="gpt2", out="out", device="--use_cpu"):
         common = f"--model_name_or_path {tiny(architecture)} --output_dir {tmp_path / out} --concepts {concepts}"
-        return f"{common} {device} --per_device_train_batch_size 4 --no_report --disable_tqdm true {more}".split()
+        short = "--per_device_train_batch_size 4 --num_train_epochs 2 --no_report --disable_tqdm true"
+        return f"{common} {device} {short} {more}".split()
 
     return make
 
@@ -174,6 +175,7 @@ def test_two_processes_equal_one(flags, train, tmp_path):
     ("architecture", "more"), [("gpt2", DISTILL), ("llama", "--use_peft"), ("qwen2", "--explanations self")]
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(train, tmp_path, monkeypatch, architecture, more):
+    more += " --overwrite_output_dir" * (architecture == "llama")
     more += " --num_train_epochs 3 --save_strategy steps --save_steps 3"
     whole = train(more, architecture, out="whole")
     step, seen = EnrichTrainer.training_step, []

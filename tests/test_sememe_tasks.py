@@ -167,3 +167,19 @@ def test_every_gold_answer_has_room(source, tiny_gpt2, request):
     items = (Glossary.bundled() if source == "bundled" else hownet.glossary()).items("test")
     answers = [Prompt(language).answer(item) for item in items for language in ("en", "zh")]
     assert max(map(len, AutoTokenizer.from_pretrained(tiny_gpt2)(answers)["input_ids"])) < min(384, ANSWER_TOKENS)
+
+
+def test_a_chat_api_gets_the_examples_as_turns(monkeypatch):
+    sent = []
+
+    def call(self, messages, **_):
+        sent.append(self.create_message(messages))
+        return {"choices": [{"index": 0, "message": {"content": "```\n<0,tool|用具,none,-1,root>\n```"}}]}
+
+    monkeypatch.setattr("lm_eval.models.api_models.TemplateAPI.model_call", call)
+    arguments = {"model": "any", "base_url": "http://127.0.0.1/unused"}
+    metrics, _, _ = evaluate(
+        "local-chat-completions", "sememe_quintuple", arguments, model_args=arguments, apply_chat_template=True, limit=2
+    )
+    assert [turn["role"] for turn in sent[0]] == ["user", "assistant"] * 5 + ["user"]
+    assert (metrics["parsed"], metrics["hit_token_limit"]) == (1, "N/A")

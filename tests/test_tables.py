@@ -85,7 +85,7 @@ def test_missing_and_oversized_files(tmp_path, monkeypatch):
     [
         ("x; y, z;", ("x", "y, z")),
         ("x\ny", ("x", "y")),
-        ("x | y", ("x", "y")),
+        ("x | y | an X", ("x", "y")),
         ("x, 1,000 y", ("x", "1,000 y")),
         ("['x', 'y; z']", ("x", "y; z")),
     ],

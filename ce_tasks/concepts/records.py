@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, field_validator, model_validator
 
 from ce_tasks.errors import InputError, refuse
 from ce_tasks.hashing import fair_order
@@ -33,14 +33,18 @@ class Concept(Record):
     split: Annotated[Literal["test", "dev"], BeforeValidator(lambda split: str(split).lower())] | None = None
     field: str = ""
 
+    @field_validator("instances", "old_instances", "hard_negatives")
+    @classmethod
+    def _once_each(cls, things: tuple[str, ...]) -> tuple[str, ...]:
+        first: dict[str, str] = {}
+        for thing in things:
+            first.setdefault(plain(thing), thing)
+        return tuple(first.values())
+
     @model_validator(mode="after")
     def _labels_agree(self) -> "Concept":
         if not self.instances:
             raise ValueError("instances: the list is empty")
-        for name in ("instances", "old_instances", "hard_negatives"):
-            things = [plain(thing) for thing in getattr(self, name)]
-            if len(set(things)) < len(things):
-                raise ValueError(f"{name}: {max(things, key=things.count)!r} is listed twice")
         if both := {*map(plain, self.instances)} & {*map(plain, self.hard_negatives)}:
             raise ValueError(f"{min(both)!r} is both an instance and a hard negative")
         return self

@@ -1,6 +1,7 @@
 """The conceptenrich tasks. A document is a concept, so --limit keeps or drops its items together."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from ce_tasks.concepts import metrics, prompts
@@ -13,7 +14,7 @@ from ce_tasks.task import Doc, Options, PooledTask, Statistic
 
 
 class ConceptOptions(Options):
-    concepts: str | None = None
+    concepts: Path | None = None
     split: Literal["test", "dev"] = "test"
 
 

@@ -1,6 +1,7 @@
 """The sememe tasks."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from lm_eval.models.utils import normalize_gen_kwargs
@@ -20,7 +21,7 @@ ANSWER_TOKENS = 512
 
 
 class SememeOptions(Options):
-    terms: str | None = None
+    terms: Path | None = None
     split: Literal["test", "dev"] = "test"
     examples: Method = "dense"
     cot: bool = True

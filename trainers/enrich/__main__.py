@@ -28,7 +28,10 @@ def parse(argv: Sequence[str] | None = None) -> EnrichConfig:
         parser.set_defaults(**_read(RECIPES.get(chosen.config, Path(chosen.config))))
     settings = vars(parser.parse_args(flags))
     del settings["config"]
-    return EnrichConfig(**settings)
+    try:
+        return EnrichConfig(**settings)
+    except (TypeError, ValueError) as error:  # TrainingArguments has checks of its own.
+        raise InputError(str(error)) from None
 
 
 def _read(path: Path) -> dict[str, Any]:

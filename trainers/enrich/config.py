@@ -44,9 +44,10 @@ class EnrichConfig(TrainingArguments):
 
     learning_rate: float | None = _option(None, "By default 1e-4, and ten times that with --use_peft.")
     bf16: bool | None = _option(None, "Mixed precision. By default, on where CUDA supports it.")
-    num_train_epochs: float = _option(2.0, "Passes over the concepts.")
-    per_device_train_batch_size: int = _option(8, "Concepts in a device's batch.")
-    warmup_steps: float = _option(0.05, "Warm-up steps or, below 1, their share of all steps.")
+    num_train_epochs: float | None = _option(None, "Passes over the concepts. By default 1, and 3 with distillation.")
+    per_device_train_batch_size: int = _option(2, "Concepts in a device's batch.")
+    adam_beta1: float = _option(0.5, "Low, since one step's concepts say little about the next one's.")
+    warmup_steps: float = _option(0.1, "Warm-up steps or, below 1, their share of all steps.")
     logging_steps: float = _option(10, "Steps between log entries.")
     save_strategy: str = _option("epoch", "When to save a checkpoint to resume from: epoch, steps or no.")
     save_total_limit: int | None = _option(1, "Checkpoints to keep while the run lasts.")
@@ -54,6 +55,8 @@ class EnrichConfig(TrainingArguments):
     ddp_find_unused_parameters: bool | None = _option(False, "Needed only by models with unused experts.")
 
     def __post_init__(self) -> None:
+        if self.num_train_epochs is None:
+            self.num_train_epochs = 3.0 if self.distills else 1.0
         checks = {
             "--model_name_or_path is required": not self.model_name_or_path,
             "--output_dir is required": not self.output_dir,

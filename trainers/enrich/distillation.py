@@ -21,7 +21,7 @@ from trainers.language_model import LanguageModel
 STRENGTH = 2.2
 """A target lies this many times the definition's effect away from the frozen model. A short run gets only part of
 the way, so aiming beyond the teacher pays."""
-OLD_SENSE_PULL = 0.5
+OLD_SENSE_PULL = 0.3
 """The share of the old definition's mean effect that is added to every target, against forgetting the old sense."""
 
 _GUESSES = {"new": 8, "old": 3}

@@ -45,9 +45,11 @@ class RunFolder:
 
     def is_resumed(self, settings: dict[str, Any], overwrite: bool) -> bool:
         """Whether the folder holds this very run. Another one is an error, unless it may be overwritten."""
-        if overwrite or not (self.path / RECORD).exists():
+        if not (self.path / RECORD).exists():
             return False
         stored, given = self.record()["settings"], json.loads(json.dumps(settings))
+        if overwrite:  # The command that overwrote a run resumes too, if it was killed.
+            return bool(stored == given and not self.record()["finished"])
         refuse(
             f"{self.path} holds another run. Choose another --output_dir, or add --overwrite_output_dir",
             [
