@@ -69,10 +69,10 @@ def auc(clusters: Sequence[Contrast]) -> Estimate:
 
 def auc_difference(first: Sequence[Sequence[Contrast]], second: Sequence[Sequence[Contrast]]) -> Estimate:
     """The mean AUC of some runs less that of others, all on the same items. The error is over clusters alone."""
-    sums = [[_auc_sums(run) for run in runs] for runs in (first, second)]
-    wins, left_wins = (np.subtract(*(np.mean([run[part] for run in runs], axis=0) for runs in sums)) for part in (0, 2))
-    _, pairs, _, left_pairs = sums[0][0]
-    return _jackknife(wins, pairs, left_wins, left_pairs)
+    runs = [(_auc_sums(run), sign / len(side)) for side, sign in ((first, 1), (second, -1)) for run in side]
+    _, pairs, _, left_pairs = runs[0][0]
+    left_wins = np.sum([weight * sums[2] for sums, weight in runs], axis=0)
+    return _jackknife(sum(weight * sums[0] for sums, weight in runs), pairs, left_wins, left_pairs)
 
 
 def median_accuracy(clusters: Sequence[Contrast]) -> Estimate:

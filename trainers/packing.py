@@ -101,7 +101,8 @@ def packs_exactly(model: Any) -> bool:
         logits = forward(model, to_device(batch.inputs, model.device), ends)[0].float()
         results.append(logits - logits.mean(-1, keepdim=True))
     tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
-    return results[0].shape == results[1].shape and bool(torch.dist(*results) <= tolerance * results[1].norm())
+    packed, plain = results
+    return packed.shape == plain.shape and bool(torch.dist(packed, plain) <= tolerance * plain.norm())
 
 
 def _merged(blocks: list[int]) -> list[int]:

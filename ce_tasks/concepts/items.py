@@ -17,7 +17,7 @@ class Item(TypedDict):
 
 def make_items(concepts: Sequence[Concept]) -> list[list[Item]]:
     """Each concept's items. They depend on the split's content, and not on the order of its rows."""
-    fitting = defaultdict(set)
+    fitting: dict[str, set[str]] = defaultdict(set)
     for row in concepts:
         fitting[plain(row.concept)].update(
             map(plain, (row.concept, *row.instances, *row.old_instances, *row.not_negatives))

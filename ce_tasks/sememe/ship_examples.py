@@ -20,7 +20,7 @@ def settings() -> Iterator[tuple[Glossary, list[str], Language]]:
 
 def main() -> None:
     old = json.loads(examples.SHIPPED.read_text(encoding="utf-8"))
-    new = {}
+    new: dict[str, dict[str, list[str]]] = {}
     for glossary, splits, language in settings():
         pool = glossary.pool()
         wanted = {examples.retrieval_key(items, pool, language): items for items in map(glossary.items, splits)}

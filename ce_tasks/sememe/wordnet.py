@@ -23,8 +23,8 @@ _FILES = {"n": "noun", "v": "verb", "a": "adj", "r": "adv"}
 
 class WordNet:
     def __init__(self) -> None:
-        folders = [*filter(None, os.environ.get("NLTK_DATA", "").split(os.pathsep)), data_dir() / "nltk_data"]
-        copies = [Path(folder) / "corpora" / "wordnet.zip" for folder in folders]
+        folders = [*os.environ.get("NLTK_DATA", "").split(os.pathsep), str(data_dir() / "nltk_data")]
+        copies = [Path(folder) / "corpora" / "wordnet.zip" for folder in folders if folder]
         path = next(filter(Path.exists, copies), copies[-1])
         ARCHIVE.fetch(path)
         try:

@@ -44,7 +44,7 @@ class EnrichConfig(TrainingArguments):
 
     learning_rate: float | None = _option(None, "By default 1e-4, and ten times that with --use_peft.")
     bf16: bool | None = _option(None, "Mixed precision. By default, on where CUDA supports it.")
-    num_train_epochs: float | None = _option(None, "Passes over the concepts. By default 1, and 3 with distillation.")
+    num_train_epochs: float = _option(None, "Passes over the concepts. By default 1, and 3 with distillation.")
     per_device_train_batch_size: int = _option(2, "Concepts in a device's batch.")
     adam_beta1: float = _option(0.5, "Low, since one step's concepts say little about the next one's.")
     warmup_steps: float = _option(0.1, "Warm-up steps or, below 1, their share of all steps.")
