@@ -134,7 +134,10 @@ def _rows(path: Path, kind: type[Record]) -> Iterator[_Row]:
     if suffix == ".xlsx":
         import openpyxl
 
-        sheets = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        try:
+            sheets = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        except KeyError:
+            raise InputError(f"{path} is an archive, but not an Excel workbook") from None
         return _grid_rows(path, (sheet.iter_rows(values_only=True) for sheet in sheets), kind)
     if suffix not in {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt"}:
         raise InputError(f"{path}: save it as .jsonl, .json, .csv, .tsv or .xlsx")

@@ -339,18 +339,16 @@ def test_qlora_learns_and_merges(flags, device):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("more", [DISTILL, "--use_peft"])
 def test_a_cuda_graph_equals_plain_steps(flags, train, architecture, more):
-    config = parse(flags(architecture=architecture, device=""))
+    config = parse(flags("--cuda_graph", architecture, device=""))
     assert config.bf16 and make_trainer(open_model(config), config, SENSES)._fixed
     more += f" {SGD} --bf16 false"
-    assert_same(
-        train(more, architecture, device=""), train(f"{more} --no_cuda_graph", architecture, "plain", device="")
-    )
+    assert_same(train(f"{more} --cuda_graph", architecture, device=""), train(more, architecture, "plain", device=""))
 
 
-@cuda
-@pytest.mark.parametrize("more", [DISTILL, "--use_peft --merge", "--gradient_checkpointing", "--fp16"])
-def test_mixed_precision_learns(flags, more):
-    record = enrich(parse(flags(f"{more} --report --num_train_epochs 12 --learning_rate 0.003", "llama", device="")))
+@pytest.mark.parametrize("device", ["--use_cpu --bf16 true", *(pytest.param(d, marks=cuda) for d in ("", "--fp16"))])
+@pytest.mark.parametrize("more", [f"{DISTILL} --distill_weight 0.1", "--use_peft --merge --gradient_checkpointing"])
+def test_mixed_precision_learns(flags, more, device):
+    record = enrich(parse(flags(f"{more} --report --num_train_epochs 8 --learning_rate 0.003", "llama", device=device)))
     assert record["after"]["definition_perplexity"] < 0.8 * record["before"]["definition_perplexity"]
 
 

@@ -62,6 +62,7 @@ def test_xlsx(tmp_path):
         ("a.jsonl", '\n{"term": ', "line 2"),
         ("a.json", "[1]", "entry 1 is not an object"),
         ("a.xlsx", "not a workbook", "cannot be read"),
+        ("a.xlsx", "PK\x05\x06" + "\0" * 18, "not an Excel workbook"),
         ("a.pdf", "", "save it as"),
     ],
 )

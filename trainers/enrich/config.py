@@ -38,7 +38,7 @@ class EnrichConfig(TrainingArguments):
     lora_target_modules: list[str] | None = _option(None, "The layers to adapt. By default, all linear ones.")
     load_in_4bit: bool = _option(False, "QLoRA: hold the base model in NF4. Needs bitsandbytes.")
     merge: bool = _option(False, "Save the adapter merged into a whole model.")
-    cuda_graph: bool = _option(True, "Replay each step as one CUDA graph, where the other settings allow it.")
+    cuda_graph: bool = _option(False, "Replay each step as one CUDA graph, where the other settings allow it.")
     report: bool = _option(True, "Measure the model before and after.")
     overwrite_output_dir: bool = _option(False, "Replace the run that the output folder holds.")
 
