@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -42,7 +43,9 @@ cli_evaluate()
 print(sys.modules["ce_tasks.sememe.task"].__file__)
 """
     output = python(code, tmp_path, "-S").replace(" ", "")
-    assert "|auc|↑|" in output and "|sememe_f1|↑|0.0000|±|0.0000|" in output and str(wheel) in output
+    for metric in ("auc", "triple_f1"):
+        assert re.search(rf"\|{metric}\|↑\|[\d.]+\|±\|[\d.]+\|", output), output
+    assert str(wheel) in output
 
 
 def test_lm_evals_own_tasks_and_back_ends_still_load(tmp_path):
