@@ -83,6 +83,12 @@ def read_records(path: str | Path, kind: type[R]) -> list[R]:
     return records
 
 
+def refuse_partial_splits(path: object, splits: Sequence[tuple[str, str | None]]) -> None:
+    """Of the (name, split) of a file's rows, either all have a split or none has."""
+    if any(split for _, split in splits):
+        refuse(path, [f"{name!r} has no split, though other rows do" for name, split in splits if not split])
+
+
 def _fields(cells: list[tuple[str, Any]], kind: type[Record], lists: set[str], commas: bool) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, value in cells:

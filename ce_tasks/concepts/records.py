@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, field_validator, model_validator
 
-from ce_tasks.errors import InputError, refuse
+from ce_tasks.errors import InputError
 from ce_tasks.hashing import fair_order
-from ce_tasks.tables import Record, read_records
+from ce_tasks.tables import Record, read_records, refuse_partial_splits
 
 BUNDLED = Path(__file__).parent / "data" / "concepts.jsonl"
 
@@ -57,8 +57,7 @@ class Concept(Record):
 def read_concepts(path: str | Path | None = None) -> list[Concept]:
     """A user's file, or the bundled set."""
     concepts = read_records(BUNDLED if path is None else path, Concept)
-    if any(concept.split for concept in concepts):
-        refuse(path, [f"{row.concept!r} has no split, though other rows do" for row in concepts if not row.split])
+    refuse_partial_splits(path, [(row.concept, row.split) for row in concepts])
     return concepts
 
 

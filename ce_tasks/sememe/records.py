@@ -14,7 +14,7 @@ from ce_tasks.hashing import fair_order
 from ce_tasks.sememe import kdml
 from ce_tasks.sememe.inventory import Inventory
 from ce_tasks.sememe.tree import Tree
-from ce_tasks.tables import Record, read_records
+from ce_tasks.tables import Record, read_records, refuse_partial_splits
 
 DATA = Path(__file__).parent / "data"
 
@@ -84,8 +84,7 @@ class Glossary:
     @classmethod
     def read(cls, path: str | Path) -> "Glossary":
         terms = read_records(path, Term)
-        if any(term.split for term in terms):
-            refuse(path, [f"{term.id!r} has no split, though other rows do" for term in terms if not term.split])
+        refuse_partial_splits(path, [(term.id, term.split) for term in terms])
         return cls(str(path), terms)
 
     @classmethod

@@ -55,7 +55,7 @@ def enrich(config: EnrichConfig) -> dict[str, Any]:
         if first:
             if not resumed:  # Only now, so that a mistyped model does not cost the run that is overwritten.
                 folder.begin(settings)
-            _run_frozen(lm, config, folder, concepts)
+            _run_frozen(lm, config, folder, concepts, senses)
         lm.packed = _from_first(lm.packed)
         trainer = make_trainer(lm, config, *_prepared(folder, senses))
         trainer.train(resume_from_checkpoint=folder.last_checkpoint())
@@ -124,9 +124,10 @@ def _measured(concepts: list[Concept]) -> tuple[list[Concept], str]:
     return chosen, f"{len(chosen)} {split} concepts"
 
 
-def _run_frozen(lm: LanguageModel, config: EnrichConfig, folder: RunFolder, concepts: list[Concept]) -> None:
+def _run_frozen(
+    lm: LanguageModel, config: EnrichConfig, folder: RunFolder, concepts: list[Concept], senses: list[Sense]
+) -> None:
     """All that needs the untrained model. Each result is saved, so a resumed run does not make it again."""
-    senses = [Sense.of(concept) for concept in concepts]
     if config.report and "before" not in folder.record():
         measured, subject = _measured(concepts)
         folder.note(before=report.measure(lm, measured), measured_on=subject)
