@@ -10,7 +10,8 @@ import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor
 from torch.nn.functional import normalize
-from torch.nn.utils.rnn import pad_sequence
+
+from trainers.kernels import linear
 
 Text = tuple[str, str]
 """A term and its definition."""
@@ -52,17 +53,19 @@ class Datastores:
     def near(self, texts: Sequence[Text], pooled: Tensor, first: Tensor, barred: Sequence[Sequence[int]]) -> Entries:
         """Searching the nearest terms alone keeps a step's cost the same for any pool. `barred` terms are skipped."""
         query = torch.cat([normalize(pooled, dim=1), FIRST_WEIGHT * normalize(first, dim=1)], dim=1)
-        wording = torch.from_numpy((self._wording.transform(texts) @ self._index).toarray())
-        closeness = query.cpu() @ self._terms.T + WORDING_WEIGHT * wording
+        pieces = self._wording.transform(texts)
+        used = np.unique(pieces.indices)
+        # Nearly every term has some common word, so the result is dense, and a dense factor gives it sooner.
+        wording = torch.from_numpy(self._index[used].T @ pieces[:, used].toarray().T).T
+        closeness = linear(query.cpu(), self._terms).add_(wording, alpha=WORDING_WEIGHT)
         for row, own in zip(closeness, barred, strict=True):
             row[list(own)] = -torch.inf
         values, terms = closeness.topk(min(TERMS_SEARCHED, closeness.shape[1]))
-        found = []
-        for own_values, own_terms in zip(values, terms, strict=True):
-            sizes = (self._ends - self._starts)[own_terms] * own_values.isfinite()
-            shifts = (self._starts[own_terms] - sizes.cumsum(0) + sizes).repeat_interleave(sizes)
-            found.append(torch.arange(len(shifts)) + shifts)
-        rows = pad_sequence([torch.cat([own, torch.tensor([-1])]) for own in found], batch_first=True, padding_value=-1)
+        sizes = (self._ends - self._starts)[terms] * values.isfinite()
+        ends = sizes.cumsum(1)
+        places = torch.arange(int(ends.max()) + 1).expand(len(terms), -1).contiguous()
+        nth = torch.searchsorted(ends, places, right=True).clamp(max=terms.shape[1] - 1)
+        rows = (places + (self._ends[terms] - ends).gather(1, nth)).masked_fill(places >= ends[:, -1:], -1)
         kinds, _, parents, symbols = self.steps[rows].long().unbind(-1)
         owners = torch.searchsorted(self._ends, rows, right=True)
         parts = (self.keys[rows].float(), kinds.masked_fill(rows < 0, -1), parents, symbols, owners)

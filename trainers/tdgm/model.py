@@ -29,7 +29,8 @@ FORMAT = 1
 FILE = "tdgm.safetensors"
 RETURNED = 4
 """The terms that a datastore returns for one vector."""
-_BATCH = 32
+_BATCH = 64
+_READ_AT_ONCE = 1024
 _MAX_REPEATS = 6
 
 
@@ -79,14 +80,18 @@ class TDGM:
     def analyse(self, entries: Sequence[Entry]) -> list[Analysis]:
         """It reads an entry's term and definition, and nothing else."""
         result: dict[int, Analysis] = {}
-        order = sorted(range(len(entries)), key=lambda index: len(str(entries[index].text(self.language))))
-        for start in tqdm(range(0, len(order), _BATCH), desc="Generating trees", leave=False, delay=2):
-            rows = order[start : start + _BATCH]
-            result.update(zip(rows, self._analysed([entries[row] for row in rows]), strict=True))
+        with tqdm(total=len(entries), desc="Generating trees", leave=False, delay=2) as bar:
+            for first in range(0, len(entries), _READ_AT_ONCE):
+                states = dict(enumerate(self._states(entries[first : first + _READ_AT_ONCE]), first))
+                order = sorted(states, key=lambda row: len(states[row]))
+                for rows in (order[start : start + _BATCH] for start in range(0, len(order), _BATCH)):
+                    found = self._analysed([entries[row] for row in rows], [states[row] for row in rows])
+                    result.update(zip(rows, found, strict=True))
+                    bar.update(len(rows))
         return [result[index] for index in range(len(entries))]
 
-    def _analysed(self, batch: Sequence[Entry]) -> list[Analysis]:
-        reading = self._network.read(self._states(batch))
+    def _analysed(self, batch: Sequence[Entry], states: Sequence[Tensor]) -> list[Analysis]:
+        reading = self._network.read(states)
         start = torch.full((len(batch), 1, 1), START, device=reading.pooled.device)
         first = self._network.advance(reading, start, start)[0][:, 0, 0]
         texts = [entry.text(self.language) for entry in batch]

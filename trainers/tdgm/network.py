@@ -22,6 +22,7 @@ class Reading(NamedTuple):
     """A batch of terms as the decoder sees them."""
 
     tokens: Tensor
+    keys: Tensor
     mask: Tensor
     pooled: Tensor
 
@@ -84,7 +85,8 @@ class Network(nn.Module):
             upper = upper[0] if isinstance(upper, tuple) else upper
         pooled = (upper * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
         # A sentence encoder's last layer blurs the words together, so the decoder also sees them from below.
-        return Reading(self.norms[-1](upper + lower), mask, pooled)
+        tokens = self.norms[-1](upper + lower)
+        return Reading(tokens, self.keys(tokens), mask, pooled)
 
     def advance(
         self, reading: Reading, before: Tensor, parents: Tensor, hidden: Tensor | None = None
@@ -94,10 +96,10 @@ class Network(nn.Module):
         scale = self.symbols.shape[1] ** 0.5
         inputs = scale * nn.functional.embedding(torch.stack([before, parents], -1), self.symbols).flatten(3)
         pooled = scale * nn.functional.normalize(reading.pooled, dim=-1)[:, None]
-        history, hidden = self.history(self.dropout(inputs).flatten(0, 1), hidden)
+        history, last = self._remember(self.dropout(inputs).flatten(0, 1), hidden)
         history = history.reshape(terms, hypotheses * steps, -1)
         state = 2 * history + self.dropout(pooled) * 2 * self.gate(history).sigmoid()
-        keys = self.keys(reading.tokens)
+        keys = reading.keys
         for query, merge, norm in zip(self.queries, self.merges, self.norms, strict=False):
             asked = query(norm(state)).view(terms, -1, keys.shape[2])
             weights = (
@@ -105,8 +107,18 @@ class Network(nn.Module):
             )
             state = state + self.dropout(merge((weights @ reading.tokens).view(terms, state.shape[1], -1)))
         state = self.norms[_HOPS](state + self.mix(nn.functional.layer_norm(state, state.shape[-1:])))
-        assert hidden is not None
-        return state.view(terms, hypotheses, steps, -1), hidden
+        return state.view(terms, hypotheses, steps, -1), last
+
+    def _remember(self, inputs: Tensor, hidden: Tensor | None) -> Any:
+        """The GRU. A search takes one step at a time, for which our matrix product is the faster one."""
+        if hidden is None or inputs.shape[1] > 1:
+            return self.history(inputs, hidden)
+        of_input, of_hidden, *biases = self.history.parameters()
+        given = linear(inputs[:, 0], of_input, biases[0]).chunk(3, 1)
+        kept = linear(hidden[0], of_hidden, biases[1]).chunk(3, 1)
+        reset, update = ((given[at] + kept[at]).sigmoid() for at in (0, 1))
+        state = torch.lerp((given[2] + reset * kept[2]).tanh(), hidden[0], update)
+        return state[:, None], state[None]
 
     def logits(self, states: Tensor, kinds: Tensor) -> Tensor:
         scores: Tensor = linear(self.dropout(states), self.symbols) / 2
