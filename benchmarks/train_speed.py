@@ -21,7 +21,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, Traine
 from ce_tasks.concepts.records import read_concepts
 from trainers.enrich import texts
 from trainers.enrich.config import EnrichConfig
-from trainers.enrich.objective import make_lesson
+from trainers.enrich.objective import make_lessons
 from trainers.enrich.run import make_trainer, open_model
 from trainers.enrich.texts import Sense
 
@@ -54,7 +54,7 @@ def trl_trainer(contender: str, config: EnrichConfig, senses: list[Sense]) -> An
     lm = LanguageModel.of(model, config.model_name_or_path)
     rows = []
     for index, sense in enumerate(senses):
-        tokens, mem, ref = make_lesson(lm, sense, index % len(texts.FRAMES), with_ref=True)
+        tokens, mem, ref = make_lessons(lm, sense, with_ref=True)[index % len(texts.FRAMES)]
         for scored in [mem, ref] if contender == "two-rows" else [[*mem, *ref]]:
             ids = tokens[: scored[-1] + 1]
             rows.append({"input_ids": ids, "labels": [token if at in scored else -100 for at, token in enumerate(ids)]})

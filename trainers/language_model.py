@@ -1,10 +1,10 @@
 """A causal model with its tokenizer: encoding, scoring, hidden states and sampling."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ from trainers.packing import Batch, Tokens
 
 _BATCH_TOKENS = 1024
 _SAMPLE_ROWS = 48
+_TEXTS_AT_ONCE = 256
 
 
 def load_model(name: str, **arguments: Any) -> Any:
@@ -62,14 +63,22 @@ class LanguageModel:
             logging.getLogger(__name__).warning("This model cannot be packed exactly, so its batches are padded.")
         return cls(model, tokenizer, Layout(chat_template=partial(_chat, tokenizer) if chat else None), packed)
 
-    def encode(self, parts: Sequence[str]) -> tuple[list[int], list[int]]:
-        """The tokens of the joined parts, and where each part ends in them, as lm-eval divides a text."""
-        special = self.layout.chat_template is None
-        prefixes = self.tokenizer(list(accumulate(parts)), add_special_tokens=special, verbose=False)["input_ids"]
-        limit = resolve_max_length(self.model.config, self.tokenizer)
-        if len(prefixes[-1]) > limit:
-            raise InputError(f"The text {''.join(parts)[:80]!r}... is longer than the model's {limit} tokens")
-        return prefixes[-1], [len(prefix) for prefix in prefixes]
+    def encode(self, texts: Iterable[Sequence[str]]) -> list[tuple[list[int], list[int]]]:
+        """For each text's parts: the tokens of the whole, and where each part ends in them, as lm-eval divides it."""
+        prefixes = [list(accumulate(parts)) for parts in texts]
+        distinct = list(dict.fromkeys(chain(*prefixes)))
+        special, limit = self.layout.chat_template is None, resolve_max_length(self.model.config, self.tokenizer)
+        tokens: dict[str, list[int]] = {}
+        for some in (distinct[start : start + _TEXTS_AT_ONCE] for start in range(0, len(distinct), _TEXTS_AT_ONCE)):
+            ids = self.tokenizer(some, add_special_tokens=special, verbose=False)["input_ids"]
+            tokens.update(zip(some, ids, strict=True))
+        if long := next((own[-1] for own in prefixes if len(tokens[own[-1]]) > limit), None):
+            raise InputError(f"The text {long[:80]!r}... is longer than the model's {limit} tokens")
+        return [(tokens[own[-1]], [len(tokens[prefix]) for prefix in own]) for own in prefixes]
+
+    def openings(self, sentences: Iterable[str], request: str) -> list[list[int]]:
+        """The tokens of sentences for the model to go on with. In a chat, each opens the reply to `request`."""
+        return [tokens for tokens, _ in self.encode([self.layout.begin(one, request)] for one in sentences)]
 
     @property
     def sliding_window(self) -> int | None:
@@ -83,7 +92,7 @@ class LanguageModel:
     @torch.no_grad()
     def loglikelihoods(self, pairs: Sequence[tuple[str, str]]) -> tuple[list[float], int]:
         """log P(continuation | context) for each pair, and the number of tokens scored."""
-        encoded = [self.encode(pair) for pair in pairs]
+        encoded = self.encode(pairs)
         sums = torch.zeros(len(pairs), dtype=torch.float64)
         for members, batch in self._batches([tokens[:-1] for tokens, _ in encoded], "Scoring"):
             scored = [

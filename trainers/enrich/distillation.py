@@ -8,7 +8,7 @@ so neither model computes logits.
 import random
 import re
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import cycle, islice, zip_longest
 from typing import NamedTuple, TypedDict
 
 import torch
@@ -75,14 +75,11 @@ def teach(frozen: LanguageModel, senses: Sequence[Sense], seed: int) -> Teaching
     return Teaching(demonstrations=demonstrations, metric=logit_metric(frozen.model.get_output_embeddings().weight))
 
 
-def _encode(frozen: LanguageModel, text: str) -> list[int]:
-    return frozen.encode([frozen.layout.begin(text, texts.OPENING_REQUEST)])[0]
-
-
 def _guesses(frozen: LanguageModel, senses: Sequence[Sense], which: str, seed: int) -> list[list[list[int]]]:
     """For each concept, short phrases cut from the lists that the frozen model writes after a definition."""
     cues = texts.GUESS_CUES[which]
-    prompts = [_encode(frozen, sense.fill(texts.DEFINITIONS[which] + cue)) for sense in senses for cue in cues]
+    leads = (sense.fill(texts.DEFINITIONS[which] + cue) for sense in senses for cue in cues)
+    prompts = frozen.openings(leads, texts.OPENING_REQUEST)
     written = frozen.tokenizer.batch_decode(frozen.sample(prompts, _LIST_TOKENS, seed, top_k=40))
     lists = [re.split(r"[,.;:()\n，。、]| and | or ", text) for text in written]
     guesses = []
@@ -107,8 +104,9 @@ def _cases(frozen: LanguageModel, senses: Sequence[Sense], seed: int) -> list[_C
         guesses = [("new", guess) for guess in new[index] + foreign] + [("old", guess) for guess in old[index]]
         for number, (which, guess) in enumerate(guesses):
             opening = sense.fill(texts.OPENINGS[(index + number % _OPENINGS_A_CONCEPT) % len(texts.OPENINGS)])
-            informed = _encode(frozen, f"{sense.fill(texts.DEFINITIONS[which])}. {opening}")
-            cases.append(_Case(index, which, _encode(frozen, opening) + guess, informed + guess, len(guess) + 1))
+            told = f"{sense.fill(texts.DEFINITIONS[which])}. {opening}"
+            bare, informed = frozen.openings([opening, told], texts.OPENING_REQUEST)
+            cases.append(_Case(index, which, bare + guess, informed + guess, len(guess) + 1))
     return cases
 
 
@@ -122,7 +120,7 @@ def _centred(effects: list[Tensor], concepts: int) -> list[Tensor]:
 
 def _anchors(frozen: LanguageModel, count: int, seed: int) -> list[Demonstration]:
     """The model's own free text, on which it is to stay as it is."""
-    heads = [_encode(frozen, texts.ANCHOR_OPENINGS[index % len(texts.ANCHOR_OPENINGS)]) for index in range(count)]
+    heads = frozen.openings(islice(cycle(texts.ANCHOR_OPENINGS), count), texts.OPENING_REQUEST)
     tails = frozen.sample(heads, _ANCHOR_TOKENS, seed)
     free = [head + tail for head, tail in zip(heads, tails, strict=True)]
     states = frozen.states(free, [len(tail) + 1 for tail in tails])

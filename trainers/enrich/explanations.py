@@ -34,6 +34,6 @@ def generated(frozen: LanguageModel, senses: Sequence[Sense], seed: int) -> list
     """The first sentence that the frozen model writes on what the two senses share."""
     start = texts.SELF_EXPLANATION_START
     leads = ("".join(replace(sense, explanation=start).lesson(frame=1)) for sense in senses)
-    prompts = [frozen.encode([frozen.layout.begin(lead, texts.LESSON_REQUEST)])[0] for lead in leads]
+    prompts = frozen.openings(leads, texts.LESSON_REQUEST)
     written = frozen.tokenizer.batch_decode(frozen.sample(prompts, _SELF_TOKENS, seed, top_k=10))
     return [re.split(r"(?<=[.!?])\s|\n", start + text, maxsplit=1)[0].strip() for text in written]

@@ -31,16 +31,19 @@ class Sizes(NamedTuple):
     states: int = 0
 
 
-def make_lesson(lm: LanguageModel, sense: Sense, frame: int, with_ref: bool) -> Lesson:
-    lead, *parts = sense.lesson(frame)
-    tokens, ends = lm.encode([lm.layout.begin(lead, texts.LESSON_REQUEST), *(parts if with_ref else parts[:1])])
-    return Lesson(tokens, range(*ends[:2]), range(*ends[2:]) if with_ref else range(0))
+def make_lessons(lm: LanguageModel, sense: Sense, with_ref: bool) -> list[Lesson]:
+    """One in each wording."""
+    encoded = lm.encode(
+        [lm.layout.begin(lead, texts.LESSON_REQUEST), *(parts if with_ref else parts[:1])]
+        for lead, *parts in map(sense.lesson, range(len(texts.FRAMES)))
+    )
+    return [Lesson(tokens, range(*ends[:2]), range(*ends[2:]) if with_ref else range(0)) for tokens, ends in encoded]
 
 
 class Objective:
     def __init__(self, lm: LanguageModel, senses: Sequence[Sense], with_ref: bool, teaching: Teaching | None) -> None:
         self.lm = lm
-        self.lessons = [[make_lesson(lm, s, frame, with_ref) for frame in range(len(texts.FRAMES))] for s in senses]
+        self.lessons = [make_lessons(lm, sense, with_ref) for sense in senses]
         self.demonstrations = teaching["demonstrations"] if teaching else [[] for _ in senses]
         self.metric = teaching["metric"] if teaching else None
 
