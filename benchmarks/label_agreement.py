@@ -16,7 +16,7 @@ def main() -> None:
     terms, inventory = {term.id: term for term in hownet.glossary().items("dev")}, hownet.inventory()
     with jsonlines.open(Path(__file__).parent / "blind_labels.jsonl") as rows:
         answers = {row["id"]: quintuple.write(kdml.parse(row["tree"])[0]) for row in rows}
-    scores = [metrics.score(answer, terms[name].golds, inventory) for name, answer in answers.items()]
+    scores = [metrics.score(answer, terms[name].golds, inventory).fractions for name, answer in answers.items()]
     print(json.dumps(metrics.summarise(scores), indent=2))
 
 

@@ -9,8 +9,7 @@ from io import TextIOWrapper
 from pathlib import Path
 
 from ce_tasks.errors import exit_status
-
-_FORMATS = ["quintuple", "kdml", "list", "json"]
+from ce_tasks.sememe.formats import FORMATS
 
 
 def _path(text: str) -> Path:
@@ -78,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     score = commands.add_parser("score", help="score saved answers against sememe trees, and print one JSON object")
     score.add_argument("terms", metavar="TERMS", help="a file with term, definition and tree; or bundled, or hownet")
     score.add_argument("predictions", metavar="PREDICTIONS", help="a file with id and output, the model's raw text")
-    score.add_argument("--format", choices=_FORMATS, default="quintuple", help="how the answers write a tree")
+    score.add_argument("--format", choices=FORMATS, default="quintuple", help="how the answers write a tree")
     score.add_argument("--split", choices=["test", "dev"], default="test", help="the terms to score (default: test)")
     score.add_argument(
         "--inventory", choices=["file", "hownet"], default="file", help="the sememes to repair to (default: TERMS' own)"
@@ -99,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     generate.add_argument("--tdgm", metavar="DIR", help="a model from trainers.tdgm, in place of a pool")
     generate.add_argument("--language", choices=["en", "zh", "mixed"], default="en", help="of the pool and the prompt")
-    generate.add_argument("--format", choices=_FORMATS, default="quintuple", help="what the language model writes")
+    generate.add_argument("--format", choices=FORMATS, default="quintuple", help="what the language model writes")
     generate.add_argument("--constrained", action="store_true", help="decode under a grammar of the pool's parts")
     generate.set_defaults(run=_generate)
 

@@ -33,6 +33,11 @@ def refuse(subject: object, problems: Sequence[str]) -> None:
         raise InputError("\n  ".join([f"{subject}:", *problems[:_SHOWN], *more]))
 
 
+def require_format(path: object, found: object, known: int) -> None:
+    if found != known:
+        raise InputError(f"{path} was written by a later version of lm-eval-concepts")
+
+
 def describe(error: "ValidationError", depth: int = 1) -> list[str]:
     """One line for each field that pydantic rejected."""
     lines = []

@@ -9,23 +9,16 @@ import datasets
 from lm_eval.api.instance import Instance
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.models.utils import normalize_gen_kwargs
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+from pydantic import ValidationError
 
 from ce_tasks import yesno
 from ce_tasks.errors import InputError, describe, refuse
 from ce_tasks.intervals import Estimate
+from ce_tasks.options import Options
 from ce_tasks.prompting import Layout, Window
 
 Doc = dict[str, Any]
 Statistic = Callable[[list[Any]], Estimate]
-
-
-class Options(BaseModel):
-    """A task's share of --metadata. lm-eval mixes the model's arguments in, so unknown keys are ignored."""
-
-    model_config = ConfigDict(frozen=True)
-
-    max_prompt_tokens: PositiveInt | None = None
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -107,15 +100,16 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
         """Always built afresh: the key of --cache_requests leaves out the data, the options and the model."""
         layout = Layout(system_instruction, chat_template, fewshot_as_multiturn)
         window = Window.find(self._arguments)
-        self.prepare(layout, window)
+        docs = dict(self.doc_iterator(rank=rank, limit=limit, samples=samples, world_size=world_size))
+        self.prepare(list(docs.values()), layout, window)
         self._instances = [
             Instance(self.OUTPUT_TYPE, doc, arguments, index, (self.config.task, doc_id, self.config.repeats))
-            for doc_id, doc in self.doc_iterator(rank=rank, limit=limit, samples=samples, world_size=world_size)
+            for doc_id, doc in docs.items()
             for index, arguments in enumerate(self.requests(doc, layout, window))
         ]
 
-    def prepare(self, layout: Layout, window: Window) -> None:
-        """Work that needs the command line's overrides, which arrive after the task is made."""
+    def prepare(self, docs: list[Doc], layout: Layout, window: Window) -> None:
+        """Work that needs the command line's overrides, which arrive after the task is made. `docs` are those asked."""
 
     @property
     def written(self) -> bool:

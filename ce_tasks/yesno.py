@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ce_tasks.intervals import ratio
 from ce_tasks.prompting import Layout
 
 WORDS = {True: "Yes", False: "No"}
+STATISTICS = dict.fromkeys(("acc", "f1", "answered"), ratio)
+"""How `fractions` pool."""
 
 _HUGE = 1e30
 _WRITTEN = re.compile(

@@ -275,10 +275,8 @@ def test_another_run_is_never_overwritten_unasked(flags, train, tmp_path, monkey
         train(f"--overwrite_output_dir --model_name_or_path {tmp_path}")
     with pytest.raises(InputError, match="holds the base model"):
         train(f"--overwrite_output_dir --model_name_or_path {tmp_path / 'out'}")
-    held = RunFolder(tmp_path / "out").lock()
-    with pytest.raises(InputError, match="Another run is writing"):
+    with RunFolder(tmp_path / "out").lock(), pytest.raises(InputError, match="Another run is writing"):
         train()
-    held.release()
     with monkeypatch.context() as patch:
         patch.setattr(EnrichTrainer, "train", lambda *arguments, **keywords: pytest.fail("it was finished"))
         assert_same(train(), first, tolerance=0)

@@ -51,7 +51,7 @@ def test_any_text_can_be_scored(text):
     for name in FORMATS:
         assert all(
             0 <= top <= bottom
-            for top, bottom in metrics.score(text, kdml.parse(GOLD), Inventory([]), (), name).values()
+            for top, bottom in metrics.score(text, kdml.parse(GOLD), Inventory([]), (), name).fractions.values()
         )
 
 
@@ -77,7 +77,9 @@ def test_any_text_can_be_scored(text):
 def test_the_worked_example_in_each_format(name, answer):
     golds = kdml.parse(GOLD)
     earlier = FORMATS[name].write(kdml.parse("{tool|用具}")[0])
-    summary = metrics.summarise([metrics.score(f"{earlier} No: {answer}", golds, Inventory.of(golds), (), name)])
+    summary = metrics.summarise(
+        [metrics.score(f"{earlier} No: {answer}", golds, Inventory.of(golds), (), name).fractions]
+    )
     assert [summary[f1] for f1 in F1S] == pytest.approx([1 / 2, 2 / 3, 1, 1])
     assert (summary["first_f1_raw"], summary["well_formed"], summary["parsed"]) == (0, 0, 1)
 

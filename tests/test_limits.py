@@ -1,6 +1,7 @@
 """Huge input, full disks, interruptions and two runs at once."""
 
 import errno
+import os
 import resource
 import signal
 import subprocess
@@ -10,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from results import knowing, save
 from test_tdgm import ROWS
 
 from ce_tasks import rows
@@ -22,6 +22,7 @@ from ce_tasks.sememe.formats import FORMATS
 from ce_tasks.sememe.inventory import Inventory
 from ce_tasks.sememe.records import Glossary, Prediction, Term
 from ce_tasks.tables import read_records
+from results import knowing, save
 from trainers.tdgm import store
 from trainers.tdgm.model import TDGM
 
@@ -70,6 +71,16 @@ def test_a_broken_write_keeps_the_earlier_file(tmp_path, error):
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("file", "earlier")]
 
 
+def test_what_a_killed_run_left_is_removed_after_a_day(tmp_path):
+    old, live, users = (tmp_path / name for name in (f".a.{'0' * 32}.part", f".a.{'1' * 32}.part", ".film.part"))
+    old.mkdir(), live.touch(), users.touch()
+    for path in (old, users):
+        os.utime(path, (0, 0))
+    with whole(tmp_path / "b") as draft:
+        draft.touch()
+    assert {*tmp_path.iterdir()} == {live, users, tmp_path / "b"}
+
+
 def test_a_full_disk_leaves_no_part_of_a_model_or_a_page(tmp_path, jsonl, capsys):
     save(tmp_path / "r", knowing(0.5), "m", ["conceptenrich"], limit=4)
     commands = [
@@ -110,4 +121,4 @@ def test_the_quick_commands_import_nothing_heavy(command, jsonl):
 def test_the_tree_after_a_megabyte_of_brackets_is_found(name):
     golds = Term(**ROWS[0]).golds
     text = "<{[" * 333_333 + "\n\n" + FORMATS[name].write(golds[0]) + "\n" * 120_000
-    assert metrics.score(text, golds, Inventory([]), format=name)["triple_f1"] == (4, 4)
+    assert metrics.score(text, golds, Inventory([]), format=name).fractions["triple_f1"] == (4, 4)

@@ -114,7 +114,7 @@ def test_an_api_gets_the_written_tasks(ce_run, orders, tmp_path, monkeypatch):
     [
         ({"text": "models: [a"}, "cannot be read"),
         ({"text": "tasks: [conceptenrich]\nmodels:\n  - model: a\n    model: b"}, "model is given twice"),
-        ({"text": "- gpt2"}, "needs a list"),
+        ({"text": "- gpt2"}, "must have lines"),
         ({"models": [{"model": "ce-baseline", "chatt": True}]}, "models: entry 1: chatt"),
         ({"limit": 0}, "limit"),
         ({"tasks": ["hellaswag"]}, "'hellaswag' is not a task"),

@@ -18,6 +18,7 @@ from ce_tasks.sememe.tree import Tree
 from trainers.tdgm import store
 from trainers.tdgm.__main__ import main
 from trainers.tdgm.model import FILE, TDGM
+from trainers.tdgm.network import Network
 from trainers.tdgm.search import Beam
 from trainers.tdgm.symbols import Symbols
 
@@ -56,16 +57,16 @@ def test_it_learns_the_pool_alone_and_only_once(jsonl, trainings):
     namesake = ROWS[0] | {"term": "other", "term_zh": "旧刀"}
     options = {"terms": jsonl([*ROWS[:36], ROWS[36] | {"term_zh": "旧刀"}, *ROWS[37:], namesake]), "examples": "nss"}
     for task in ("sememe_quintuple", "sememe_json"):
-        metrics, samples, _ = evaluate("ce-tdgm", task, options)
-        assert metrics["triple_f1"] > 0.9
+        assert evaluate("ce-tdgm", task, options)[0]["triple_f1"] > 0.9
+    samples = evaluate("ce-baseline", "sememe_quintuple", options)[1]
     assert [sorted(term.id for term in pool) for pool in trainings] == [sorted(row["term"] for row in ROWS[:36])]
     assert sum(one["doc"]["examples"][0]["tree"] == one["target"] for one in samples) >= 11
 
 
 def test_the_gold_tree_changes_no_example_and_no_answer(jsonl):
     def run(rows):
-        samples = evaluate("ce-tdgm", "sememe_kdml", {"terms": jsonl(rows), "examples": "nss"})[1]
-        return [(one["arguments"], one["resps"]) for one in samples]
+        runs = (evaluate(model, "sememe_kdml", {"terms": jsonl(rows)})[1] for model in ("ce-tdgm", "ce-baseline"))
+        return [(one["arguments"], one["resps"]) for samples in runs for one in samples]
 
     assert run(ROWS) == run([row if row["split"] == "pool" else row | {"tree": "{x|某}"} for row in ROWS])
 
@@ -81,6 +82,35 @@ def test_without_splits_no_term_meets_a_model_that_was_trained_on_it(jsonl, monk
         {"terms": jsonl([row | {"split": None} for row in ROWS[:20]]), "examples": "nss"},
     )[1]
     assert met == [[]] * 20 and all(len(one["doc"]["examples"]) == 5 for one in samples)
+
+
+@pytest.mark.parametrize("method", ["nss", "random"])
+def test_a_limit_gets_the_same_examples_for_less_work(jsonl, monkeypatch, trainings, method):
+    rows = [row | {"split": None, "term_zh": f"词{at // 2}"} for at, row in enumerate(ROWS[:20])]
+    options = {"terms": jsonl(rows), "examples": method}
+    whole = evaluate("ce-baseline", "sememe_kdml", options)[1]
+    trainings.clear()
+    asked, real = [], TDGM.analyse
+    monkeypatch.setattr(TDGM, "analyse", lambda model, entries: asked.extend(entries) or real(model, entries))
+    part = evaluate("ce-baseline", "sememe_kdml", options, limit=4)[1]
+    assert [one["doc"] for one in part] == [one["doc"] for one in whole[:4]]
+    assert (len(asked), trainings) == (4 * (method == "nss"), [])
+
+
+def test_a_saved_model_is_scored_with_no_training_for_examples(jsonl, tmp_path, trainings):
+    TDGM.train([Term(**row) for row in ROWS[:12]], "en", store.Settings()).save(tmp_path / FILE)
+    metrics = evaluate("ce-tdgm", "sememe_kdml", {"terms": jsonl(ROWS)}, model_args={"pretrained": str(tmp_path)})[0]
+    assert (len(trainings), metrics["examples_dropped"], metrics["parsed"]) == (1, 0, 1)
+
+
+def test_single_steps_give_the_states_of_a_whole_sequence():
+    torch.manual_seed(0)
+    network = Network(torch.nn.ModuleList(), 16, torch.ones(3, 9, dtype=torch.bool)).eval()
+    reading, symbols = network.read([torch.randn(5, 16), torch.randn(3, 16)]), torch.randint(9, (2, 3, 4))
+    hidden, whole = None, network.advance(reading, symbols, symbols.flip(1))[0]
+    for at, step in enumerate(symbols.split(1, dim=2)):
+        state, hidden = network.advance(reading, step, step.flip(1), hidden)
+        torch.testing.assert_close(state[:, :, 0], whole[:, :, at])
 
 
 def test_a_result_does_not_depend_on_its_batch_or_on_saving(tmp_path):

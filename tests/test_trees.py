@@ -26,7 +26,7 @@ def shape(tree):
 
 def scored(output, gold, inventory=None):
     golds = kdml.parse(gold)
-    summary = metrics.summarise([metrics.score(output, golds, inventory or Inventory.of(golds))])
+    summary = metrics.summarise([metrics.score(output, golds, inventory or Inventory.of(golds)).fractions])
     return [summary[name] for name in (*F1S, "parsed")]
 
 
@@ -126,8 +126,8 @@ def test_huge_answers_are_scored():
 
 def test_f1_is_pooled_not_averaged():
     inventory = Inventory([])
-    right = metrics.score("<0,a,none,-1,root><1,b,r,0,a>", kdml.parse("{a:r={b}}"), inventory, ["x"])
-    wrong = metrics.score("", kdml.parse("{a:r={b}{c}{d}{e}}"), inventory, ["y"])
+    right = metrics.score("<0,a,none,-1,root><1,b,r,0,a>", kdml.parse("{a:r={b}}"), inventory, ["x"]).fractions
+    wrong = metrics.score("", kdml.parse("{a:r={b}{c}{d}{e}}"), inventory, ["y"]).fractions
     summary = metrics.summarise([right, wrong], ["x", "y", "z"])
     assert [summary[f"triple_f1{domain}"] for domain in ("", "_x", "_y", "_z")] == [pytest.approx(1 / 3), 1, 0, None]
 
@@ -139,7 +139,7 @@ def test_every_hownet_row_parses_and_scores_one_against_itself(third_party_data)
         golds = kdml.parse(text)
         for gold in golds:
             assert kdml.parse(kdml.write(gold)) == [gold]
-            fractions = metrics.score(quintuple.write(gold), golds, inventory)
+            fractions = metrics.score(quintuple.write(gold), golds, inventory).fractions
             assert all(top == bottom for top, bottom in fractions.values()), text
 
 

@@ -6,9 +6,8 @@ from dataclasses import field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from ce_tasks.errors import InputError, refuse
+from ce_tasks.configs import read_settings
+from ce_tasks.errors import refuse
 
 
 def option(default: Any, text: str) -> Any:
@@ -28,17 +27,7 @@ def parse_with_config(
     chosen, flags = early.parse_known_args(argv)
     if "config" in chosen:
         path = (recipes or {}).get(chosen.config, Path(chosen.config))
-        settings = _read(path)
+        settings = read_settings(path)
         refuse(path, [f"{name} is not a setting" for name in settings if name not in known])
         parser.set_defaults(**settings)
     return parser.parse_args(flags)
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        settings = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"--config {path} cannot be read: {error}") from None
-    if not isinstance(settings, dict):
-        raise InputError(f"--config {path} must have lines of the form `setting: value`")
-    return settings

@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from lm_eval.api.instance import Instance
 from lm_eval.api.registry import model_registry
 from lm_eval.utils import simple_parse_args_string
@@ -17,6 +16,7 @@ from tqdm import tqdm
 
 from ce_adapters.loading import load
 from ce_adapters.ownership import identity
+from ce_tasks.cache import exclusively
 from ce_tasks.errors import InputError
 from ce_tasks.hashing import fingerprint
 from ce_tasks.prompting import Layout, Window
@@ -34,7 +34,7 @@ from trainers.tdgm.store import trained
 from trainers.weights import weights_hash
 
 EXAMPLES = 5
-_AT_ONCE = {"tdgm": 512, "language model": 64}
+_AT_ONCE = {"tdgm": 1024, "language model": 64}
 """The most terms that an interruption loses."""
 
 
@@ -153,27 +153,24 @@ def generate(terms: Path, output: Path, recipe: Recipe, overwrite: bool = False)
 
     output.parent.mkdir(parents=True, exist_ok=True)
     journal, lock = (output.with_name(f"{output.name}.{ending}") for ending in ("progress", "lock"))
-    try:
-        with FileLock(lock, timeout=0), journal.open("a+b") as notes:
-            notes.seek(0)
-            done = {}
-            for line in notes:
-                with suppress(ValueError):  # A kill may have cut a line.
-                    done.update(json.loads(line))
-            left = [entry for entry in entries if keys[entry.id] not in done]
-            waiting = iter(left)
-            with tqdm(total=len(entries), initial=len(entries) - len(left), desc="Terms") as bar:
-                for rows in writer.rows(left) if left else ():
-                    new = {keys[entry.id]: row for row, entry in zip(rows, waiting, strict=False)}
-                    notes.write(b"\n" + json.dumps(new).encode())
-                    notes.flush()
-                    done.update(new)
-                    bar.update(len(new))
-            columns = {name for entry in entries for name in entry.model_dump(exclude_defaults=True)}
-            write_rows(output, [entry.model_dump(include=columns) | done[keys[entry.id]] for entry in entries])
-            journal.unlink()
-    except Timeout:
-        raise InputError(f"Another run is writing {output}") from None
+    with exclusively(output, lock), journal.open("a+b") as notes:
+        notes.seek(0)
+        done = {}
+        for line in notes:
+            with suppress(ValueError):  # A kill may have cut a line.
+                done.update(json.loads(line))
+        left = [entry for entry in entries if keys[entry.id] not in done]
+        waiting = iter(left)
+        with tqdm(total=len(entries), initial=len(entries) - len(left), desc="Terms") as bar:
+            for rows in writer.rows(left) if left else ():
+                new = {keys[entry.id]: row for row, entry in zip(rows, waiting, strict=False)}
+                notes.write(b"\n" + json.dumps(new).encode())
+                notes.flush()
+                done.update(new)
+                bar.update(len(new))
+        columns = {name for entry in entries for name in entry.model_dump(exclude_defaults=True)}
+        write_rows(output, [entry.model_dump(include=columns) | done[keys[entry.id]] for entry in entries])
+        journal.unlink()
     lock.unlink(missing_ok=True)
     failed = sum(not done[key]["tree"] for key in keys.values())
     print(f"{len(entries) - failed} of {len(entries)} terms have a tree in {output}", file=sys.stderr)

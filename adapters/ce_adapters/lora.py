@@ -45,7 +45,6 @@ def engine_settings(adapter: str) -> dict[str, Any] | None:
 def merged(model: str, adapter: str, revision: str | None = None) -> str:
     """A folder in the cache with the adapter merged into the model."""
     folder = cache_dir() / "merged" / fingerprint(weights_hash(model, revision), weights_hash(adapter))[:24]
-    folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             adapted = PeftModel.from_pretrained(

@@ -1,8 +1,7 @@
 """The conceptenrich tasks. A document is a concept, so --limit keeps or drops its items together."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ce_tasks import yesno
 from ce_tasks.concepts import metrics, prompts
@@ -10,14 +9,9 @@ from ce_tasks.concepts.items import make_items
 from ce_tasks.concepts.records import in_split, read_concepts
 from ce_tasks.errors import InputError
 from ce_tasks.hashing import fingerprint
-from ce_tasks.intervals import ratio
+from ce_tasks.options import ConceptOptions
 from ce_tasks.prompting import Layout, Window
-from ce_tasks.task import Doc, Options, PooledTask, Statistic
-
-
-class ConceptOptions(Options):
-    concepts: Path | None = None
-    split: Literal["test", "dev"] = "test"
+from ce_tasks.task import Doc, PooledTask, Statistic
 
 
 class ConceptTask(PooledTask[ConceptOptions]):
@@ -35,7 +29,7 @@ class ConceptTask(PooledTask[ConceptOptions]):
                 doc["items"] = [item for item in doc["items"] if item["sense"] == "new" and item["label"] != "hard"]
         return docs, fingerprint(docs)
 
-    def prepare(self, layout: Layout, window: Window) -> None:
+    def prepare(self, docs: list[Doc], layout: Layout, window: Window) -> None:
         if self.config.num_fewshot:
             raise InputError(f"{self.config.task} takes no examples. Leave num_fewshot at 0")
 
@@ -57,4 +51,4 @@ class ConceptTask(PooledTask[ConceptOptions]):
         return metrics.contrasts(doc["items"], [loglikelihood for loglikelihood, _ in results])
 
     def statistics(self) -> Mapping[str, Statistic]:
-        return dict.fromkeys(("acc", "f1", "answered"), ratio) if self.written else metrics.STATISTICS
+        return yesno.STATISTICS if self.written else metrics.STATISTICS

@@ -86,7 +86,7 @@ class _Read(NamedTuple):
 
 def build(folder: Path, third_party_text: bool = True) -> tuple[Board, list[str]]:
     """The board, and each column's items for the page: JSON, deflated, in base 64."""
-    board, packed = Board(), []
+    board, packed, limits = Board(), [], []
     runs = read_folder(folder, board.notes)
     if not runs:
         raise InputError("\n  ".join([f"{folder} has no results of our tasks", *board.notes]))
@@ -105,6 +105,7 @@ def build(folder: Path, third_party_text: bool = True) -> tuple[Board, list[str]
         first = reads[0].run
         items = next((Items(first.family, read.samples) for read in reads if read.samples), None)
         board.columns.append(_column(first, setting, sides, items))
+        limits.append(first.family.documents if first.limited else None)
         board.notes += _doubts(first.task, sides)
         packed.append(_packed(items, sides) if items and (third_party_text or first.bundled) else "")
         if items and first.family.name == "conceptenrich":
@@ -116,7 +117,7 @@ def build(folder: Path, third_party_text: bool = True) -> tuple[Board, list[str]
         if model.unchecked:
             board.notes.append(f"The folder of {name} is gone or has changed, so how it was trained is not known.")
     board.trained, board.notes = sorted(set(board.trained)), list(dict.fromkeys(board.notes))
-    _entitle(board.columns)
+    _entitle(board.columns, limits)
     return board, packed
 
 
@@ -146,7 +147,7 @@ def _column(first: Run, setting: dict[str, str], sides: Mapping[str, list[_Read]
     rows = {name: Row(name, len(seeds), _setup([read.run for read in seeds])) for name, seeds in sides.items()}
     clusters = first.documents
     if family.name == "vua":
-        clusters = _VUA_TEST_TEXTS * (setting["split"] == "test" and " of " not in setting[family.documents])
+        clusters = _VUA_TEST_TEXTS * (setting["split"] == "test" and not first.limited)
     groups = items.groups() if items and family.name != "conceptenrich" else {}
     differences = {}
     for metric in family.metrics:
@@ -205,13 +206,13 @@ def _packed(items: Items, sides: Mapping[str, list[_Read]]) -> str:
     return base64.b64encode(zlib.compress(msgspec.json.encode(items.browsed(answers)), 4)).decode()
 
 
-def _entitle(columns: Sequence[Column]) -> None:
+def _entitle(columns: Sequence[Column], limits: Sequence[str | None]) -> None:
     """A title has what is unusual in the setting, and what tells it from the task's other columns."""
-    for column in columns:
+    for column, limit in zip(columns, limits, strict=True):
         others: list[Any] = [other.setting for other in columns if other.task == column.task]
         told = [
             f"{name} {value}"
             for name, value in column.setting.items()
-            if _USUAL.get(name, value) != value or " of " in value or any(other.get(name) != value for other in others)
+            if _USUAL.get(name, value) != value or name == limit or any(other.get(name) != value for other in others)
         ]
         column.title = column.task + (f" ({', '.join(told)})" if told else "")

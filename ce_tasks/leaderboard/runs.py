@@ -9,11 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ce_tasks.errors import InputError, describe
+from ce_tasks.errors import InputError, describe, require_format
 from ce_tasks.hashing import fingerprint
 from ce_tasks.intervals import Estimate
 from ce_tasks.leaderboard.families import Family, family
 from ce_tasks.leaderboard.models import Model, plain
+from ce_tasks.options import FILES
 from ce_tasks.rows import MAX_FILE_BYTES
 
 MANIFEST = "ce_run.json"
@@ -54,6 +55,8 @@ class Run:
     setting: Mapping[str, str]
     """All that two runs must share to stand in one column, but for which documents --samples picked."""
     documents: int
+    limited: bool
+    """Whether the split has more."""
     picked: bool
     """Whether they may be other than the first ones."""
     bundled: bool
@@ -125,8 +128,7 @@ def _manifest(file: Path) -> list[dict[str, Any]]:
         )
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{file} is damaged. `ce-eval run` writes it again, and reuses the finished work") from None
-    if version != FORMAT:
-        raise InputError(f"{file} was written by a later version of lm-eval-concepts")
+    require_format(file, version, FORMAT)
     return runs
 
 
@@ -141,14 +143,13 @@ def _run(file: Path, found: _Results, model: Model, task: str, kind: Family) -> 
     if not all(0 <= (scores[name].value or 0) <= 1 for name in scores.keys() & kind.metrics):
         raise ValueError(f"{task} has a score outside 0 to 1")
     seeded = shots and (kind.name == "vua" or metadata.get("examples") == "random")
+    limited = count.effective < count.original
     setting = {
         "version": metadata["version"],
         "data": metadata["data_sha256"][:12],
-        kind.documents: count.original
-        if count.effective >= count.original
-        else f"{count.effective} of {count.original}",
+        kind.documents: f"{count.effective} of {count.original}" if limited else count.original,
         "shots": shots,
-        **{name: metadata.get(name) for name in (*kind.options, "max_prompt_tokens")},
+        **{name: metadata.get(name) for name in kind.options.model_fields if name not in FILES},
         "few-shot seed": found.config.get("fewshot_seed") if seeded else None,
         "system instruction": found.system_instruction_sha and found.system_instruction_sha[:8],
         "generation settings": fingerprint(found.config["gen_kwargs"])[:8]
@@ -162,10 +163,9 @@ def _run(file: Path, found: _Results, model: Model, task: str, kind: Family) -> 
         model=model,
         setting={name: plain(value) for name, value in setting.items() if value is not None},
         documents=min(count.effective, count.original),
-        picked=found.config.get("limit") is None and count.effective < count.original,
-        bundled=kind.name != "vua"
-        and task != "sememe_hownet"
-        and not (metadata.get("terms") or metadata.get("concepts")),
+        limited=limited,
+        picked=limited and found.config.get("limit") is None,
+        bundled=kind.name != "vua" and task != "sememe_hownet" and not any(map(metadata.get, FILES)),
         scores=scores,
         date=found.date,
         file=file,

@@ -27,9 +27,9 @@ def observe(doc: dict[str, Any], answers: Sequence[bool | None], scores: Sequenc
     return seen
 
 
-def statistics(written: bool) -> dict[str, Callable[[list[Any]], Estimate]]:
+def statistics(written: bool, parts: Sequence[str] = _PARTS) -> dict[str, Callable[[list[Any]], Estimate]]:
     pooled: dict[str, Any] = ({} if written else {"auc": auc}) | {"acc": ratio, "f1": ratio}
-    named = {name + part: statistic for part in _PARTS for name, statistic in pooled.items()}
+    named = {name + part: statistic for part in parts for name, statistic in pooled.items()}
     if written:
         named["answered"] = ratio
     return {name: partial(_over_texts, statistic) for name, statistic in named.items()}

@@ -1,22 +1,19 @@
 """The VUA tasks. A document is a sentence, so --limit keeps or drops its targets together."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from ce_tasks import yesno
 from ce_tasks.hashing import fair_order, fingerprint
 from ce_tasks.metaphor import corpus, metrics, prompts
 from ce_tasks.metaphor.lookup import Lookup
+from ce_tasks.options import Options
 from ce_tasks.prompting import Layout, Window
-from ce_tasks.task import Doc, Options, PooledTask, Statistic
+from ce_tasks.task import Doc, PooledTask, Statistic
 
 
-class MetaphorOptions(Options):
-    split: Literal["test", "dev"] = "test"
-
-
-class MetaphorTask(PooledTask[MetaphorOptions]):
-    OPTIONS = MetaphorOptions
+class MetaphorTask(PooledTask[Options]):
+    OPTIONS = Options
 
     def load(self, subset: corpus.Subset = "allpos", **_: Any) -> tuple[list[Doc], str]:
         split = self.options.split
@@ -42,7 +39,7 @@ class MetaphorTask(PooledTask[MetaphorOptions]):
         ]
         return docs, fingerprint(docs, corpus.training_hash())
 
-    def prepare(self, layout: Layout, window: Window) -> None:
+    def prepare(self, docs: list[Doc], layout: Layout, window: Window) -> None:
         count = self.config.num_fewshot or 0
         self._shots = prompts.examples(corpus.labelled(self._subset), count, self.seed) if count else []
 

@@ -17,23 +17,34 @@ Method = Literal["dense", "nss", "fixed", "random", "none"]
 
 SHIPPED = {method: DATA / f"{method}_examples.json" for method in ("dense", "nss")}
 SHIPPED_COUNT = 10
+_AT_ONCE = 256
 
 
 def choose(
-    items: Sequence[Term], pool: Sequence[Term], count: int, method: Method, language: Language, seed: int | None = 0
+    items: Sequence[Term],
+    pool: Sequence[Term],
+    count: int,
+    method: Method,
+    language: Language,
+    seed: int | None = 0,
+    split: Sequence[Term] = (),
 ) -> list[list[Term]]:
-    """For each item, `count` examples, the best first, none of which is the item or has its term."""
-    if method == "none" or count == 0:
+    """For each item, `count` examples, the best first, none of which is the item or has its term.
+
+    Items that are part of a `split` get what they would get in the whole of it.
+    """
+    split = split or items
+    if method == "none" or count == 0 or not items:
         return [[] for _ in items]
     if method in SHIPPED and count <= SHIPPED_COUNT:
-        key = retrieval_key(items, pool, language, method)
+        key = retrieval_key(split, pool, language, method)
         shipped = json.loads(SHIPPED[method].read_text(encoding="utf-8")).get(key)
         if shipped:
             by_id = {term.id: term for term in pool}
             return [[by_id[name] for name in shipped[item.id][:count]] for item in items]
 
     uses = Counter(name for term in pool for name in term.names)
-    depth = min(len(pool), count + max(sum(uses[name] for name in item.names) for item in items))
+    depth = min(len(pool), count + max(sum(uses[name] for name in item.names) for item in split))
     if depth == 0:
         raise InputError("There are no pool terms to take examples from. Add some, or set examples to none")
     if method in SHIPPED:
@@ -53,10 +64,11 @@ def nearest(items: Sequence[Term], pool: Sequence[Term], depth: int, language: L
     texts = list(dict.fromkeys(_query(term, language) for term in (*items, *pool)))
     vectors = dict(zip(texts, embed(texts), strict=True))
     keys = np.stack([vectors[_query(term, language)] for term in pool])
-    for item in items:
-        distances = -(keys @ vectors[_query(item, language)])
-        best = np.sort(np.argpartition(distances, depth - 1)[:depth])
-        yield [pool[index] for index in best[np.argsort(distances[best], kind="stable")]]
+    for start in range(0, len(items), _AT_ONCE):
+        queries = np.stack([vectors[_query(item, language)] for item in items[start : start + _AT_ONCE]])
+        for distances in -(queries @ keys.T):
+            best = np.sort(np.argpartition(distances, depth - 1)[:depth])
+            yield [pool[index] for index in best[np.argsort(distances[best], kind="stable")]]
 
 
 def neighbours(items: Sequence[Term], pool: Sequence[Term], depth: int, language: Language) -> Iterator[list[Term]]:

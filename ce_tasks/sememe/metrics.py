@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ce_tasks.intervals import Estimate, ratio
 from ce_tasks.sememe.formats import FORMATS
@@ -19,11 +19,18 @@ _PARTS: dict[str, Callable[[Tree], Sequence[Hashable]]] = {
     "relation_f1": Tree.relations,
     "first_f1": Tree.roots,
 }
+F1S = dict.fromkeys(_PARTS, partial(ratio, empty=1.0))
 
 
-def scored(
+class Scored(NamedTuple):
+    fractions: dict[str, Fraction]
+    tree: Tree
+    """The answer after both steps."""
+
+
+def score(
     output: str, golds: Sequence[Tree], inventory: Inventory, groups: Iterable[str] = (), format: str = "quintuple"
-) -> tuple[dict[str, Fraction], Tree]:
+) -> Scored:
     """Post-process a model's text and compare it with the gold. `_raw` is the same with neither step applied."""
     read = FORMATS[format].read
     # Quoted values are not in HowNet's inventory, and repair must not turn a right one into a sememe.
@@ -32,17 +39,13 @@ def scored(
     f1s = compare(answer, golds)
     unrepaired, well_formed = read(output, str)
     raw = f1s if well_formed and unrepaired == answer else compare(unrepaired if well_formed else Tree(), golds)
-    return (
+    fractions = (
         f1s
         | {f"{name}_{group}": fraction for group in groups for name, fraction in f1s.items()}
         | {f"{name}_raw": fraction for name, fraction in raw.items()}
         | {"parsed": (int(bool(answer.nodes)), 1), "well_formed": (int(well_formed), 1)}
-    ), answer
-
-
-def score(*arguments: Any, **named: Any) -> dict[str, Fraction]:
-    """`scored`, without the tree."""
-    return scored(*arguments, **named)[0]
+    )
+    return Scored(fractions, answer)
 
 
 def compare(answer: Tree, golds: Sequence[Tree]) -> dict[str, Fraction]:
@@ -59,8 +62,9 @@ def merit(f1s: dict[str, Fraction]) -> tuple[float, ...]:
 
 def statistics(groups: Iterable[str] = ()) -> dict[str, Callable[[list[Any]], Estimate]]:
     """How each metric pools the fractions of `score`."""
-    names = [*_PARTS, *(f"{name}_{group}" for group in ("raw", *sorted(set(groups))) for name in _PARTS)]
-    return dict.fromkeys(names, partial(ratio, empty=1.0)) | {"parsed": ratio, "well_formed": ratio}
+    endings = ["", *(f"_{group}" for group in ("raw", *sorted(set(groups))))]
+    named = {name + ending: statistic for ending in endings for name, statistic in F1S.items()}
+    return {**named, "parsed": ratio, "well_formed": ratio}
 
 
 def summarise(scores: Sequence[dict[str, Fraction]], groups: Iterable[str] = ()) -> dict[str, float | None]:

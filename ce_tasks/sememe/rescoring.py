@@ -26,7 +26,7 @@ def score_file(
     known = hownet.inventory() if "hownet" in (terms, inventory) else glossary.inventory()
     groups = breakdowns.groups(items, glossary.pool())
     scores = [
-        metrics.score(outputs.get(item.id, ""), item.golds, known, own, format)
+        metrics.score(outputs.get(item.id, ""), item.golds, known, own, format).fractions
         for item, own in zip(items, groups, strict=True)
     ]
     return metrics.summarise(scores, chain(*groups)) | {"terms": len(items), "missing": missing}

@@ -2,32 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import chain
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ce_tasks.errors import InputError
 from ce_tasks.hashing import fingerprint
 from ce_tasks.intervals import ratio
+from ce_tasks.options import SememeOptions
 from ce_tasks.prompting import Layout, Window, model_being_evaluated
 from ce_tasks.sememe import breakdowns, constraint, examples, hownet, metrics
-from ce_tasks.sememe.examples import Method
 from ce_tasks.sememe.formats import FormatName
 from ce_tasks.sememe.grammar import grammar
 from ce_tasks.sememe.prompts import Prompt
-from ce_tasks.sememe.records import Language
 from ce_tasks.sememe.source import Source
-from ce_tasks.task import Doc, Options, PooledTask, Statistic
-
-
-class SememeOptions(Options):
-    terms: Path | None = None
-    split: Literal["test", "dev"] = "test"
-    examples: Method = "nss"
-    cot: bool = True
-    language: Language = "en"
-    pool: Literal["domain", "full"] = "domain"
-    inventory: Literal["file", "hownet"] = "file"
-    constrained: bool = False
+from ce_tasks.task import Doc, PooledTask, Statistic
 
 
 class SememeTask(PooledTask[SememeOptions]):
@@ -57,7 +44,7 @@ class SememeTask(PooledTask[SememeOptions]):
         popularities = [item.popularity for item in self.items if item.popularity is not None]
         return docs, fingerprint(used, len(self.items), sorted(self.inventory.sememes), *popularities)
 
-    def prepare(self, layout: Layout, window: Window) -> None:
+    def prepare(self, docs: list[Doc], layout: Layout, window: Window) -> None:
         if self.options.examples == "none":
             self.config.num_fewshot = 0
         if self.config.num_fewshot < 0:
@@ -71,10 +58,12 @@ class SememeTask(PooledTask[SememeOptions]):
             constraint.require_support(model_being_evaluated(), layout)
             rules = grammar(self._prompt, [gold for term in self.pool for gold in term.golds], public)
             self._settings = constraint.under(rules, self._settings)
-        chosen = examples.choose(
-            self.items, self.pool, self.config.num_fewshot, self.options.examples, self.options.language, self.seed
-        )
-        self._cases = {item.id: (item, shots) for item, shots in zip(self.items, chosen, strict=True)}
+        self._count = self.config.num_fewshot if getattr(model_being_evaluated(), "reads_examples", True) else 0
+        asked = {doc["id"] for doc in docs}
+        items = [item for item in self.items if item.id in asked]
+        method, language = self.options.examples, self.options.language
+        chosen = examples.choose(items, self.pool, self._count, method, language, self.seed, split=self.items)
+        self._cases = {item.id: (item, shots) for item, shots in zip(items, chosen, strict=True)}
         self._window = window
 
     def requests(self, doc: Doc, layout: Layout, window: Window) -> Iterator[tuple[Any, Any]]:
@@ -82,13 +71,13 @@ class SememeTask(PooledTask[SememeOptions]):
         budget = window.budget(self.options.max_prompt_tokens, self._settings["max_gen_toks"])
         text, kept = self._prompt.fitted(item, shots, layout, window, budget)
         doc["examples"] = [{"id": shot.id, "tree": shot.tree} for shot in shots[:kept]]
-        doc["examples_dropped"] = self.config.num_fewshot - kept
+        doc["examples_dropped"] = self._count - kept
         yield text, dict(self._settings)
 
     def observe(self, doc: Doc, results: list[Any]) -> Mapping[str, Any]:
         item, _ = self._cases[doc["id"]]
         output = results[0] if isinstance(results[0], str) else ""  # An API's refusal may come as None.
-        fractions, tree = metrics.scored(output, item.golds, self.inventory, doc["groups"], doc["format"])
+        fractions, tree = metrics.score(output, item.golds, self.inventory, doc["groups"], doc["format"])
         # The samples keep the tree as it was scored, since a reader of them lacks the inventory.
         seen: dict[str, Any] = {**fractions, "parsed": (*fractions["parsed"], tree.nodes)}
         seen["examples_dropped"] = (doc["examples_dropped"], 1)

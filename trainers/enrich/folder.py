@@ -3,12 +3,12 @@
 import json
 import shutil
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from ce_tasks.errors import InputError, refuse
+from ce_tasks.cache import exclusively
+from ce_tasks.errors import InputError, refuse, require_format
 from ce_tasks.provenance import TRAINING_RECORD as RECORD
 
 FORMAT = 1
@@ -26,22 +26,16 @@ class RunFolder:
             record: dict[str, Any] = json.loads((self.path / RECORD).read_text(encoding="utf-8"))
         except ValueError:
             raise InputError(f"{self.path / RECORD} is damaged. Choose another --output_dir") from None
-        if record.get("format") != FORMAT:
-            raise InputError(f"{self.path} was written by a later version of lm-eval-concepts")
+        require_format(self.path, record.get("format"), FORMAT)
         return record
 
-    def lock(self) -> FileLock:
+    def lock(self) -> AbstractContextManager[None]:
         """Hold the folder against a second run. One that we did not make is never written to."""
         if self.path.is_file() or (
             not (self.path / RECORD).exists() and {entry.name for entry in self.path.glob("*")} - {_LOCK, _STAGE}
         ):
             raise InputError(f"{self.path} is not empty and holds no run of ours. Choose another --output_dir")
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"Another run is writing to {self.path}") from None
-        return lock
+        return exclusively(self.path, self.path / _LOCK)
 
     def is_resumed(self, settings: dict[str, Any], overwrite: bool) -> bool:
         """Whether the folder holds this very run. Another one is an error, unless it may be overwritten."""

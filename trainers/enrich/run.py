@@ -46,7 +46,7 @@ def enrich(config: EnrichConfig) -> dict[str, Any]:
     with ExitStack() as stack:
         resumed = False
         if first:
-            stack.callback(folder.lock().release)
+            stack.enter_context(folder.lock())
             resumed = folder.is_resumed(settings, config.overwrite_output_dir)
         if _from_first(resumed and folder.record()["finished"]):
             return folder.record()

@@ -1,7 +1,5 @@
 """Fits the probe on the training texts, once for each model, and applies it."""
 
-import json
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,15 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 
-from ce_tasks.cache import cache_dir, whole
+from ce_tasks.cache import cache_dir
 from ce_tasks.errors import InputError
 from ce_tasks.hashing import fingerprint
 from ce_tasks.intervals import auc
 from ce_tasks.metaphor import corpus
+from trainers import storing
 from trainers.probe import head
 from trainers.probe.features import FrozenModel, Words, blocks
 from trainers.weights import weights_hash
@@ -41,22 +37,15 @@ class Fit:
 
     def save(self, path: Path) -> None:
         tensors = {f"{split}/{name}": value for split, own in self.heads.items() for name, value in own.items()}
-        with whole(path) as draft:
-            draft.write_bytes(save(tensors, {"facts": json.dumps(self.facts)}))
+        storing.write(path, self.facts, tensors)
 
     @classmethod
     def load(cls, path: Path) -> "Fit":
+        facts, tensors = storing.read(path, FORMAT)
         heads: dict[str, head.Head] = defaultdict(dict)
-        try:
-            with safe_open(path, "pt") as file:
-                facts = json.loads((file.metadata() or {})["facts"])
-                for name in file.keys():  # noqa: SIM118
-                    # A copy is aligned as a fresh fit's weights are, and so rounds as they do.
-                    heads[name.split("/")[0]][name.split("/")[1]] = file.get_tensor(name).clone()
-        except (OSError, SafetensorError, KeyError, ValueError) as error:
-            raise InputError(f"The probe {path} cannot be read: {error}") from None
-        if facts["format"] != FORMAT:
-            raise InputError(f"{path} was written by a later version of lm-eval-concepts")
+        for key, tensor in tensors.items():
+            split, name = key.split("/")
+            heads[split][name] = tensor.clone()  # Aligned as a fresh fit's weights are, so that it rounds as they do.
         return cls(facts, heads)
 
 
@@ -94,16 +83,7 @@ class Probe:
             if fit.facts["weights"] != self._weights:
                 raise InputError(f"The probe in {self._folder} was fitted on another model or adapter")
             return fit
-        self.cached.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.cached.with_suffix(".lock")):
-            if self.cached.exists():
-                try:
-                    return Fit.load(self.cached)
-                except InputError as error:
-                    logging.getLogger(__name__).warning(f"{error}. It is fitted again.")
-            fit = self._fitted()
-            fit.save(self.cached)
-            return fit
+        return storing.cached(self.cached, Fit, self._fitted)
 
     def log_odds(self, uses: Iterable[Use], split: str) -> dict[Use, float]:
         """Before the threshold, which is `fit.facts["thresholds"][subset]`."""

@@ -7,16 +7,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 from torch.nn.functional import normalize
 from tqdm import tqdm
 
-from ce_tasks.cache import whole
 from ce_tasks.errors import InputError
 from ce_tasks.sememe.records import Entry, Language, Term
 from ce_tasks.sememe.tree import Tree
+from trainers import storing
 from trainers.tdgm import training
 from trainers.tdgm.datastores import Datastores, Entries
 from trainers.tdgm.network import Frozen, Network
@@ -151,19 +149,11 @@ class TDGM:
         tensors = {f"network.{name}": value.cpu().clone() for name, value in self._network.state_dict().items()}
         tensors |= {name: getattr(self._stores, name) for name in ("keys", "steps", "pooled")}
         tensors["pool"] = torch.frombuffer(bytearray(pool), dtype=torch.uint8)
-        with whole(path) as draft:  # save_file's error for a full disk is no OSError.
-            draft.write_bytes(save(tensors, {"facts": json.dumps(facts)}))
+        storing.write(path, facts, tensors)
 
     @classmethod
     def load(cls, path: Path) -> "TDGM":
-        try:
-            with safe_open(path, "pt") as file:
-                facts = json.loads((file.metadata() or {})["facts"])
-                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except (OSError, SafetensorError, KeyError, ValueError) as error:
-            raise InputError(f"The NNP-TDGM model {path} cannot be read: {error}") from None
-        if facts["format"] != FORMAT:
-            raise InputError(f"{path} was written by a later version of lm-eval-concepts")
+        facts, tensors = storing.read(path, FORMAT)
         settings = Settings(**facts["settings"])
         if weights_hash(settings.model_name_or_path) != facts["encoder"]:
             raise InputError(f"{settings.model_name_or_path} has changed since {path} was trained on it")

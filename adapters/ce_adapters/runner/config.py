@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
-from ce_tasks.errors import InputError, describe, refuse
+from ce_tasks.configs import read_settings
+from ce_tasks.errors import describe, refuse
 
 
 def _listed(value: Any) -> Any:
@@ -61,27 +61,9 @@ class Config(_Settings):
         )
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        """YAML would keep the last of two `model` lines, which is what a forgotten dash gives."""
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def read_config(path: Path) -> Config:
     try:
-        with path.open("rb") as file:
-            given = yaml.load(file, _Loader)
-    except (OSError, yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read: {error}") from None
-    if not isinstance(given, dict):
-        raise InputError(f"{path} needs a list of `models` and one of `tasks`")
-    try:
-        return Config.model_validate(given)
+        return Config.model_validate(read_settings(path))
     except ValidationError as error:
         refuse(path, describe(error, depth=3))
         raise

@@ -10,22 +10,18 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from lm_eval.tasks import TaskManager
 
 from ce_adapters.runner.candidates import Candidate, candidate
 from ce_adapters.runner.config import Config, ModelEntry, TaskEntry, read_config
 from ce_adapters.runner.worker import finished
-from ce_tasks.cache import whole
-from ce_tasks.concepts.task import ConceptOptions
+from ce_tasks.cache import exclusively, whole
 from ce_tasks.errors import InputError, refuse
 from ce_tasks.hashing import fingerprint
 from ce_tasks.leaderboard.families import family
 from ce_tasks.leaderboard.publishing import publish, require_ours
 from ce_tasks.leaderboard.runs import FORMAT, MANIFEST, RUNS
-from ce_tasks.sememe.task import SememeOptions
-
-_FILES = ("concepts", "terms")
+from ce_tasks.options import FILES, ConceptOptions, SememeOptions
 
 
 @dataclass(frozen=True)
@@ -47,26 +43,22 @@ def run(config: Path, output: Path, third_party_text: bool = True) -> bool:
     refuse(
         config, [f"the environment variable {key} holds no API key" for key in keys if key and not os.environ.get(key)]
     )
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(folder / ".lock", timeout=0):
-            _list(plan, output / MANIFEST)
-            failed = []
-            for number, work in enumerate(left, 1):
-                tasks = ", ".join(job.task for job in work.jobs.values()) or "already done"
-                print(f"[{number}/{len(left)}] {work.model.label} on {work.model.back_end}: {tasks}", file=sys.stderr)
-                if work.jobs and not _evaluate(work, folder):
-                    failed.append(work.model.label)
-            try:
-                publish(output, output, third_party_text)
-            finally:
-                if failed:
-                    print(
-                        f"These failed, for the reasons above, and are tried again next time: {', '.join(failed)}",
-                        file=sys.stderr,
-                    )
-    except Timeout:
-        raise InputError(f"Another run is writing to {output}") from None
+    with exclusively(output, folder / ".lock"):
+        _list(plan, output / MANIFEST)
+        failed = []
+        for number, work in enumerate(left, 1):
+            tasks = ", ".join(job.task for job in work.jobs.values()) or "already done"
+            print(f"[{number}/{len(left)}] {work.model.label} on {work.model.back_end}: {tasks}", file=sys.stderr)
+            if work.jobs and not _evaluate(work, folder):
+                failed.append(work.model.label)
+        try:
+            publish(output, output, third_party_text)
+        finally:
+            if failed:
+                print(
+                    f"These failed, for the reasons above, and are tried again next time: {', '.join(failed)}",
+                    file=sys.stderr,
+                )
     return not failed
 
 
@@ -104,7 +96,7 @@ def _plan(path: Path) -> list[Work]:
 
 
 def _located(task: TaskEntry, home: Path) -> TaskEntry:
-    files = {name: str(home / Path(str(task.options[name])).expanduser()) for name in _FILES if task.options.get(name)}
+    files = {name: str(home / Path(str(task.options[name])).expanduser()) for name in FILES if task.options.get(name)}
     return task.model_copy(update={"options": task.options | files})
 
 
@@ -128,7 +120,7 @@ def _recorded(job: str) -> Any:
     """Loading the task checks its options and data. A file counts by its content."""
     task = TaskEntry.model_validate_json(job)
     own = TaskManager(include_defaults=False, metadata=task.options).load([task.task])["tasks"][task.task]
-    metadata = {name: value for name, value in own.config.metadata.items() if name not in _FILES}
+    metadata = {name: value for name, value in own.config.metadata.items() if name not in FILES}
     shots = own.config.num_fewshot
     shots = shots or 0 if task.num_fewshot is None or shots == 0 else task.num_fewshot
     return task.task, metadata, shots, min(task.limit or len(own.docs), len(own.docs)), own.written and task.gen_kwargs

@@ -34,4 +34,6 @@ class TreeF1(evaluate.Metric):
         golds = [kdml.parse(reference) for reference in references]
         known = Inventory.of(tree for trees in golds for tree in trees) if inventory is None else Inventory(inventory)
         pairs = zip(predictions, golds, strict=True)
-        return metrics.summarise([metrics.score(output or "", trees, known, format=format) for output, trees in pairs])
+        return metrics.summarise(
+            [metrics.score(output or "", trees, known, format=format).fractions for output, trees in pairs]
+        )

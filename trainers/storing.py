@@ -1,0 +1,54 @@
+"""A trained thing as one safetensors file with its facts, and the cache that has it made only once."""
+
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol, Self, TypeVar
+
+from filelock import FileLock
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from ce_tasks.cache import whole
+from ce_tasks.errors import InputError, require_format
+
+
+class Stored(Protocol):
+    def save(self, path: Path) -> None: ...
+
+    @classmethod
+    def load(cls, path: Path) -> Self: ...
+
+
+S = TypeVar("S", bound=Stored)
+
+
+def write(path: Path, facts: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    with whole(path) as draft:  # save_file's error for a full disk is no OSError.
+        draft.write_bytes(save(tensors, {"facts": json.dumps(facts)}))
+
+
+def read(path: Path, version: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    try:
+        with safe_open(path, "pt") as file:
+            facts = json.loads((file.metadata() or {})["facts"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (OSError, SafetensorError, KeyError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+    require_format(path, facts["format"], version)
+    return facts, tensors
+
+
+def cached(path: Path, kind: type[S], make: Callable[[], S]) -> S:
+    """A second run waits for the first one's result."""
+    with FileLock(path.with_suffix(".lock")):
+        if path.exists():
+            try:
+                return kind.load(path)
+            except InputError as error:
+                logging.getLogger(__name__).warning(f"{error}. It is made again.")
+        made = make()
+        made.save(path)
+        return made
