@@ -12,7 +12,9 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from ce_tasks.concepts.records import read_concepts
 from ce_tasks.sememe.records import Glossary
@@ -33,13 +35,29 @@ COMMANDS = {
     "lm_eval, sememe_quintuple on ce-baseline": TASK.format(
         "sememe_quintuple", "ce-baseline", ', "examples": "random"'
     ),
+    "lm_eval, sememe_quintuple on ce-hf, --limit 20": TASK.format(
+        "sememe_quintuple", f"{TINY} --limit 20", ', "examples": "random"'
+    ),
     "run": "ce-eval run models.yaml --output run",
+    "run, with all work done": "ce-eval run models.yaml --output run",
+    "leaderboard": "ce-eval leaderboard run --output page",
     "trainers.enrich": "python -m trainers.enrich --model_name_or_path ../model --concepts concepts.csv "
     "--output_dir out",
     "trainers.tdgm, one epoch": "python -m trainers.tdgm --terms terms.csv --model_name_or_path ../encoder "
     "--trained_layers 1 --num_train_epochs 1 --output_dir tdgm",
     "generate": "ce-eval generate drafts.csv --tdgm tdgm --output trees.csv",
+    "lm_eval, sememe_quintuple on ce-tdgm": TASK.format("sememe_quintuple", "ce-tdgm --model_args pretrained=tdgm", ""),
 }
+FIXED = {
+    "ce-eval --help": "ce-eval --help",
+    "ce-eval serve, a hosted preset": "ce-eval serve gpt-4o",
+    "trainers.probe, on all of VUA": "python -m trainers.probe --model_name_or_path model",
+    "lm_eval, both VUA tasks on that probe": "lm_eval --tasks vua_verb,vua_allpos --model ce-probe "
+    "--model_args pretrained=model",
+    "lm_eval, both VUA tasks on ce-hf": "lm_eval --tasks vua_verb,vua_allpos --model ce-hf "
+    "--model_args pretrained=model",
+}
+"""These read no file of the user's."""
 TREE_F1 = """import evaluate, json
 from ce_tasks.sememe import TREE_F1
 rows = [json.loads(line) for line in open("answers.jsonl")]
@@ -82,6 +100,12 @@ def prepare(folder: Path, concepts: int, terms: int) -> None:
     options = {"concepts": "concepts.csv", "terms": "terms.csv", "examples": "random"}
     config = {"models": ["ce-baseline"], "tasks": ["conceptenrich", "sememe_quintuple"], "options": options}
     (folder / "models.yaml").write_text(json.dumps(config))
+
+
+def apart(work: Any, *arguments: Any) -> None:
+    """A command inherits the peak memory of the process that starts it, so that one must stay small."""
+    with ProcessPoolExecutor(1) as other:
+        other.submit(work, *arguments).result()
 
 
 def timed(command: str, folder: Path) -> str:
@@ -146,14 +170,18 @@ def main() -> None:
     subprocess.run([sys.executable, "-c", MODELS, folder], cwd=TESTS, check=True, capture_output=True)
     (folder / "tree_f1.py").write_text(TREE_F1)
     for size in args.sizes:
-        prepare(folder / size, *SIZES[size])
+        apart(prepare, folder / size, *SIZES[size])
     print("| Command | " + " | ".join("{:,} concepts, {:,} terms".format(*SIZES[size]) for size in args.sizes) + " |")
     print("|---|" + "--:|" * len(args.sizes))
     for name, command in COMMANDS.items():
         if any(word in name for word in args.only):
             print(f"| {name} | {' | '.join(timed(command, folder / size) for size in args.sizes)} |", flush=True)
-    print(f"\nce-eval --help: {timed('ce-eval --help', folder)}\nAny Python program: {start_up()}")
-    print(f"The slowest answer of a megabyte or of 100,000 brackets: {hostile_answers()}")
+    print("\n| Also | Takes |\n|---|--:|")
+    for name, command in FIXED.items():
+        if any(word in name for word in args.only):
+            print(f"| {name} | {timed(command, folder)} |", flush=True)
+    print(f"| The import hook, in any Python program | {start_up()} |")
+    print(f"| The slowest answer of a megabyte or of 100,000 brackets | {hostile_answers()} |")
     shutil.rmtree(folder)
 
 

@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from interfaces import TESTS, timed
+from interfaces import TESTS, apart, timed
 from playwright.sync_api import sync_playwright
 
 MODELS = 20
@@ -18,6 +18,7 @@ MODELS = 20
 def prepare(folder: Path) -> None:
     sys.path.insert(0, str(TESTS))
     from lm_eval.tasks import TaskManager
+
     from results import knowing, save
 
     first = save(folder, knowing(0.5), "model0", TaskManager(include_defaults=False).all_tasks)
@@ -30,8 +31,7 @@ def prepare(folder: Path) -> None:
 
 def main(folder: Path) -> None:
     if not folder.exists():
-        prepare(folder)
-        sys.exit("The results are written. Run this again to time them, in a process that has not loaded lm-eval.")
+        apart(prepare, folder)
     size = sum(file.stat().st_size for file in folder.rglob("samples*")) / 2**30
     print(f"Building from {size:.1f} GiB of samples: {timed('ce-eval leaderboard . --output page', folder)}")
     index = folder / "page" / "index.html"

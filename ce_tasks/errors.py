@@ -43,5 +43,6 @@ def describe(error: "ValidationError", depth: int = 1) -> list[str]:
     lines = []
     for detail in error.errors():
         place = [f"entry {part + 1}" if isinstance(part, int) else part for part in detail["loc"][:depth]]
-        lines.append(": ".join([*place, detail["msg"].removeprefix("Value error, ")]))
+        cause = "empty or missing" if detail["type"] == "missing" else detail["msg"].removeprefix("Value error, ")
+        lines.append(": ".join([*place, cause]))
     return lines

@@ -98,6 +98,7 @@ class RowReader:
 
     def _sheets(self) -> Iterator[Iterator[list[Any]]]:
         import openpyxl
+        from openpyxl.utils.escape import unescape
 
         content = io.BytesIO(self.path.read_bytes())
         self._require_size(sum(member.file_size for member in ZipFile(content).infolist()))
@@ -107,7 +108,11 @@ class RowReader:
             raise InputError(f"{self.path} is an archive, but not an Excel workbook") from None
         for sheet in book:
             sheet.reset_dimensions()  # Some programs state too few rows.
-            yield ([*map(_as_typed, row)] for row in sheet.iter_rows())
+            # Excel writes a carriage return as _x000D_.
+            yield (
+                [unescape(cell.value or "") if cell.data_type == "s" else _as_typed(cell) for cell in row]
+                for row in sheet.iter_rows()
+            )
 
     def _json_rows(self, text: str) -> Iterator[Row]:
         fewest = {*self.required}
@@ -126,8 +131,9 @@ class RowReader:
             raise MissingColumns(self.path, fewest)
 
     def _json_values(self, text: str) -> Iterator[tuple[str, Any]]:
-        if text.lstrip().startswith("["):
-            yield from ((f"entry {number}", value) for number, value in enumerate(_json(text), 1))
+        if re.match(r"\s*+(\[|\{ *+\r?\n)", text):  # One value, which may have many lines.
+            values = whole if isinstance(whole := _json(text), list) else [whole]
+            yield from ((f"entry {number}", value) for number, value in enumerate(values, 1))
             return
         for number, line in enumerate(io.StringIO(text, newline=None), 1):
             try:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import zlib
 from itertools import pairwise
 
@@ -195,6 +196,13 @@ def test_text_stays_text_and_arguments_stay_out(hostile, capsys):
     assert "They" in "".join(unpacked(hostile / "index.html"))
     assert main(["leaderboard", str(hostile.parent / "r"), "--output", str(hostile), "--no_third_party_text"]) == 0
     assert [bool(block) for block in unpacked(hostile / "index.html")] == [True, False, False, False]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_the_latex_compiles_and_fits_the_page(hostile):
+    paper = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{leaderboard}\end{document}"
+    done = subprocess.run(["pdflatex", "-halt-on-error", paper], cwd=hostile, capture_output=True, input=b"")
+    assert done.returncode == 0 and not re.search(rb"Overfull .hbox \(\d\d", done.stdout), done.stdout[-1500:]
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")

@@ -44,10 +44,10 @@ def test_files_as_people_save_them(tmp_path, name, content):
 def test_xlsx(tmp_path):
     book = openpyxl.Workbook()
     sheet = book.create_sheet("terms")
-    for row in [["Title"], ["Term", "Definition", "Tree"], *ROWS, [], [True, 42, "{a}"]]:
+    for row in [["Title"], ["Term", "Definition", "Tree"], *ROWS, [], [True, 42, "{a}"], ["a", "b_x000D_\nc", "{a}"]]:
         sheet.append(row)
     book.save(tmp_path / "a.xlsx")
-    assert read(tmp_path / "a.xlsx") == [*ROWS, ("TRUE", "42", "{a}")]
+    assert read(tmp_path / "a.xlsx") == [*ROWS, ("TRUE", "42", "{a}"), ("a", "b\nc", "{a}")]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_xlsx(tmp_path):
     [
         ("a.csv", "term,tree\na,{a}", "no column definition"),
         ("a.csv", "term,definition,tree\n", "no rows"),
-        ("a.csv", "term,definition,tree\na,b,{a\nc,,{c}", r"row 2, tree: not KDML.*\n.*row 3, definition"),
+        ("a.csv", "term,definition,tree\na,b,{a\nc,,{c}", r"row 2, tree: not KDML.*\n.*row 3, definition: empty"),
         ("a.csv", "term,definition,tree\na,b,c,{a}", "row 2 has more cells"),
         ("a.csv", 'term,tree,definition\na,{a},"open\nb,{b},text', "quote"),
         ("a.csv", "term,definition,tree\na,b,{a}\na,c,{a}", "row 3 repeats 'a' from row 2"),
@@ -64,6 +64,7 @@ def test_xlsx(tmp_path):
         ("a.csv", "term,definition,tree,split\na,b,{a},Test\nc,d,{a},", "'c' has no split"),
         ("a.jsonl", '\n{"term": ', "line 2"),
         ("a.json", "[1]", "entry 1 is not an object"),
+        ("a.json", json.dumps({"terms": OBJECTS}, indent=2), "no column definition, term, tree"),
         ("a.xlsx", "not a workbook", "cannot be read"),
         ("a.xlsx", "PK\x05\x06" + "\0" * 18, "not an Excel workbook"),
         ("a.pdf", "", "save it as"),

@@ -31,6 +31,8 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "†": r"$\dagger$",
     "–": "--",
 }
+_FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+"""Shrinks a table that is wider than the page."""
 
 
 class Table(NamedTuple):
@@ -107,12 +109,13 @@ def latex(board: Board) -> str:
     def table(own: Table, legend: str = "") -> str:
         header, *rows = (" & ".join(map(text, cells)) + r" \\" for cells in (own.header, *own.rows))
         caption = text(f"{own.title}. {own.caption} {legend}".strip())
-        opening = [r"\begin{table*}", r"\centering\small", rf"\begin{{tabular}}{{{_sides(own.header)}}}", r"\toprule"]
-        closing = [r"\bottomrule", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table*}"]
+        opening = [r"\begin{table*}", r"\centering\small\setlength{\tabcolsep}{4pt}", _FITTED]
+        opening += [rf"\begin{{tabular}}{{{_sides(own.header)}}}", r"\toprule"]
+        closing = [r"\bottomrule", r"\end{tabular}}", rf"\caption{{{caption}}}", r"\end{table*}"]
         return "\n".join([*opening, header, r"\midrule", *rows, *closing])
 
     legend = " ".join([LEGEND, *[TRAINED] * bool(board.trained)])
-    head = "\n".join([r"% Needs \usepackage{booktabs}.", *(f"% {note}" for note in board.notes)])
+    head = "\n".join([r"% Needs \usepackage{booktabs,graphicx}.", *(f"% {note}" for note in board.notes)])
     return "\n\n".join([head, *(table(one, legend) for one in ours(board)), *map(table, published(board))]) + "\n"
 
 
