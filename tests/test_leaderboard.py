@@ -26,6 +26,14 @@ def rows(board, column=0):
     return {row.model: row for row in board.columns[column].rows}
 
 
+def test_a_tiny_sample_claims_no_certainty_and_no_impossible_range(tmp_path):
+    save(tmp_path, Scripted(), "mute", TREES, limit=2)
+    save(tmp_path, knowing(0.5), "some", TREES, limit=2)
+    own = rows(build(tmp_path)[0])
+    assert {(score.value, score.margin) for score in own["mute"].scores.values()} == {(0, None)}
+    assert any(score.margin == max(score.value, 1 - score.value) for score in own["some"].scores.values())
+
+
 def test_scores_ranks_and_differences(tmp_path):
     for seed, (name, skill) in enumerate({"org/weak": 0.0, "good": 0.6, "also good": 0.6}.items()):
         file = save(tmp_path, knowing(skill, seed), name, CONCEPTS + TREES, limit=60)

@@ -175,7 +175,10 @@ def _estimate(read: _Read, metric: str) -> Estimate:
 
 
 def _score(found: Interval | None, rank: list[int] | None = None) -> Score | None:
-    return found and Score(found.value, found.margin, rank)
+    """Clusters that all agree give no spread to judge by, and a few unequal ones an interval past 0 and 1."""
+    if found is None:
+        return None
+    return Score(found.value, min(found.margin, max(found.value, 1 - found.value)) if found.margin else None, rank)
 
 
 def _setup(seeds: Sequence[Run]) -> str:
