@@ -18,7 +18,6 @@ MODELS = 20
 def prepare(folder: Path) -> None:
     sys.path.insert(0, str(TESTS))
     from lm_eval.tasks import TaskManager
-
     from results import knowing, save
 
     first = save(folder, knowing(0.5), "model0", TaskManager(include_defaults=False).all_tasks)

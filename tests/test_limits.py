@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+from results import knowing, save
 from test_tdgm import ROWS
 
 from ce_tasks import rows
@@ -22,7 +23,6 @@ from ce_tasks.sememe.formats import FORMATS
 from ce_tasks.sememe.inventory import Inventory
 from ce_tasks.sememe.records import Glossary, Prediction, Term
 from ce_tasks.tables import read_records
-from results import knowing, save
 from trainers.tdgm import store
 from trainers.tdgm.model import TDGM
 
