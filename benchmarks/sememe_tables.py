@@ -20,8 +20,8 @@ from ce_adapters.ownership import identity
 from ce_tasks.cache import whole
 from ce_tasks.hashing import fingerprint
 from ce_tasks.intervals import ratio
+from ce_tasks.sememe.metrics import F1S
 
-F1S = ("triple_f1", "sememe_f1", "relation_f1", "first_f1")
 DOMAINS = ("atmospheric", "mechanical", "computer", "electric")
 LANGUAGES = {2: ("Chinese", "_zh"), 3: ("English", ""), 4: ("both languages", "_mixed")}
 PLAIN = {"examples": "fixed", "cot": False}

@@ -12,10 +12,9 @@ from table1 import points
 from ce_tasks.intervals import ratio
 from ce_tasks.leaderboard.comparison import difference, level
 from ce_tasks.sememe import breakdowns, examples, hownet
-from ce_tasks.sememe.metrics import compare, merit
+from ce_tasks.sememe.metrics import F1S, compare, merit
 from trainers.tdgm.store import trained
 
-F1S = ("triple_f1", "sememe_f1", "relation_f1", "first_f1")
 RIVALS = {"ce-tdgm": "Copying the nearest tree", "Best of five by NSS": "Best of five by dense"}
 
 
