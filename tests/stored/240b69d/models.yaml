@@ -1,0 +1,3 @@
+tasks: [conceptenrich]
+options: {concepts: concepts.jsonl}
+models: [base, taught]
