@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from ce_tasks.concepts.records import read_concepts
+from ce_tasks.files.writing import write_rows
 from ce_tasks.sememe.records import Glossary
-from ce_tasks.writing import write_rows
 
 TESTS = Path(__file__).parent.parent / "tests"
 SIZES = {"small": (24, 80), "large": (2400, 40_000)}

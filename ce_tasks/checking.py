@@ -7,11 +7,11 @@ from typing import Any
 from ce_tasks.concepts import checks as concepts
 from ce_tasks.concepts.records import Concept
 from ce_tasks.errors import InputError
+from ce_tasks.files.records import Record, read_records, refuse_partial_splits
+from ce_tasks.files.rows import MissingColumns
 from ce_tasks.findings import Findings
-from ce_tasks.rows import MissingColumns
 from ce_tasks.sememe import checks as terms
 from ce_tasks.sememe.records import Draft, Prediction
-from ce_tasks.tables import Record, read_records, refuse_partial_splits
 
 _KINDS: dict[str, tuple[type[Record], Callable[[Any], Findings]]] = {
     "concepts": (Concept, concepts.check),
@@ -20,12 +20,12 @@ _KINDS: dict[str, tuple[type[Record], Callable[[Any], Findings]]] = {
 }
 
 
-def check(path: Path) -> str:
+def check(path: Path, encoding: str | None = None) -> str:
     """A file that cannot be used at all is an error."""
     lacking = []
     for name, (kind, examine) in _KINDS.items():
         try:
-            rows: list[Any] = read_records(path, kind)
+            rows: list[Any] = read_records(path, kind, encoding)
         except MissingColumns as error:
             lacking.append(f"as {name}, it has no column {', '.join(error.names)}")
             continue

@@ -19,7 +19,8 @@ def _path(text: str) -> Path:
 def _score(args: argparse.Namespace) -> None:
     from ce_tasks.sememe.rescoring import score_file
 
-    print(json.dumps(score_file(args.terms, args.predictions, args.split, args.inventory, args.format), indent=2))
+    summary = score_file(args.terms, args.predictions, args.split, args.inventory, args.format, args.encoding)
+    print(json.dumps(summary, indent=2))
 
 
 def _generate(args: argparse.Namespace) -> None:
@@ -32,7 +33,7 @@ def _generate(args: argparse.Namespace) -> None:
 def _check(args: argparse.Namespace) -> None:
     from ce_tasks.checking import check
 
-    print(check(args.file))
+    print(check(args.file, args.encoding))
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -101,6 +102,8 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--format", choices=FORMATS, default="quintuple", help="what the language model writes")
     generate.add_argument("--constrained", action="store_true", help="decode under a grammar of the pool's parts")
     generate.set_defaults(run=_generate)
+    for one in (check, score, generate):
+        one.add_argument("--encoding", help="of a text file that is not UTF-8, such as gbk or windows-1252")
 
     serve = commands.add_parser(
         "serve",

@@ -4,4 +4,4 @@ output_type: loglikelihood
 # lm-eval ignores --num_fewshot where a task sets 0.
 num_fewshot: 0
 metadata:
-  version: 1
+  version: 2

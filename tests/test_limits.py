@@ -14,15 +14,15 @@ import pytest
 from results import knowing, save
 from test_tdgm import ROWS
 
-from ce_tasks import rows
 from ce_tasks.cache import cache_dir, whole
 from ce_tasks.cli import main
 from ce_tasks.errors import InputError
+from ce_tasks.files import limits
+from ce_tasks.files.records import read_records
 from ce_tasks.sememe import metrics
 from ce_tasks.sememe.formats import FORMATS
 from ce_tasks.sememe.inventory import Inventory
 from ce_tasks.sememe.records import Glossary, Prediction, Term
-from ce_tasks.tables import read_records
 from trainers.tdgm import store
 from trainers.tdgm.model import TDGM
 
@@ -44,7 +44,7 @@ def test_an_answer_may_be_a_megabyte(jsonl):
 
 
 def test_a_workbook_counts_by_its_unpacked_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(rows, "MAX_FILE_BYTES", 10_000)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 10_000)
     with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", " " * 100_000)
     with pytest.raises(InputError, match="larger than the limit"):

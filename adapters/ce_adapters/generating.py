@@ -18,6 +18,8 @@ from ce_adapters.loading import load
 from ce_adapters.ownership import identity
 from ce_tasks.cache import exclusively
 from ce_tasks.errors import InputError
+from ce_tasks.files.records import read_records
+from ce_tasks.files.writing import require_writable, write_rows
 from ce_tasks.hashing import fingerprint
 from ce_tasks.prompting import Layout, Window
 from ce_tasks.sememe import constraint, hownet, kdml
@@ -27,8 +29,6 @@ from ce_tasks.sememe.prompts import Prompt
 from ce_tasks.sememe.records import Draft, Entry, Glossary, Language, Term, require_language
 from ce_tasks.sememe.source import Source
 from ce_tasks.sememe.tree import Tree
-from ce_tasks.tables import read_records
-from ce_tasks.writing import require_writable, write_rows
 from trainers.tdgm.model import FILE, TDGM
 from trainers.tdgm.store import trained
 from trainers.weights import weights_hash
@@ -50,6 +50,7 @@ class Recipe:
     format: FormatName = "quintuple"
     constrained: bool = False
     apply_chat_template: bool = False
+    encoding: str | None = None
 
     def back_end(self) -> tuple[str, dict[str, Any]]:
         """A name that is no back end's is a model for ce-hf."""
@@ -75,7 +76,9 @@ class _Writer:
         if recipe.tdgm:
             self._glossary, pool = None, weights_hash(recipe.tdgm)
         else:
-            source = Source(terms=recipe.pool or "bundled", pool="full", language=recipe.language)
+            source = Source(
+                terms=recipe.pool or "bundled", pool="full", language=recipe.language, encoding=recipe.encoding
+            )
             self._glossary = (
                 Glossary("the rows that have a tree", own) if own and not recipe.pool else source.glossary()
             )
@@ -143,7 +146,7 @@ def generate(terms: Path, output: Path, recipe: Recipe, overwrite: bool = False)
     require_writable(output)
     if output.exists() and (not overwrite or output.samefile(terms)):
         raise InputError(f"{output} exists. Choose another --output{'' if overwrite else ', or add --overwrite'}")
-    drafts = read_records(terms, Draft)
+    drafts = read_records(terms, Draft, recipe.encoding)
     entries = [Entry(**draft.model_dump()) for draft in drafts if not draft.tree]
     if not entries:
         raise InputError(f"Every term of {terms} has a tree. Empty the cells that are to be filled")

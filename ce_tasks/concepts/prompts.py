@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from ce_tasks import yesno
+from ce_tasks.concepts.articles import with_article
 from ce_tasks.prompting import Layout
 
 Style = Literal["likelihood", "yesno", "defined"]
@@ -10,12 +11,6 @@ Style = Literal["likelihood", "yesno", "defined"]
 _NAMED = "An example of {a_concept} is"
 _UNNAMED = "An example is"
 _REQUEST = "Give an example."
-
-
-def with_article(concept: str) -> str:
-    """By spelling, which is right for nearly every noun."""
-    vowel = concept.lower().startswith(("a", "e", "i", "o", "u")) and not concept.lower().startswith(("uni", "eu"))
-    return f"{'an' if vowel else 'a'} {concept}"
 
 
 def defining(concept: str, definition: str) -> str:

@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BeforeValidator, field_validator, model_validator
 
 from ce_tasks.errors import InputError
+from ce_tasks.files.records import Record, read_records, refuse_partial_splits
 from ce_tasks.hashing import fair_order, fingerprint
-from ce_tasks.tables import Record, read_records, refuse_partial_splits
 
 BUNDLED = Path(__file__).parent / "data" / "concepts.jsonl"
 
@@ -59,9 +59,9 @@ class Concept(Record):
         return f"{self.concept}: {self.new_definition}"
 
 
-def read_concepts(path: str | Path | None = None) -> list[Concept]:
+def read_concepts(path: str | Path | None = None, encoding: str | None = None) -> list[Concept]:
     """A user's file, or the bundled set."""
-    concepts = read_records(BUNDLED if path is None else path, Concept)
+    concepts = read_records(BUNDLED if path is None else path, Concept, encoding)
     refuse_partial_splits(path, [(row.concept, row.split) for row in concepts])
     return concepts
 

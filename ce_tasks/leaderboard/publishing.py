@@ -12,9 +12,9 @@ from jinja2 import Environment
 
 from ce_tasks.cache import whole
 from ce_tasks.errors import InputError
+from ce_tasks.files.writing import write_rows
 from ce_tasks.leaderboard import tables
 from ce_tasks.leaderboard.board import build
-from ce_tasks.writing import write_rows
 
 FORMAT = 1
 _PAGE = Path(__file__).parent / "page"

@@ -10,12 +10,12 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from ce_tasks.errors import InputError, describe, require_format
+from ce_tasks.files.limits import MAX_FILE_BYTES
 from ce_tasks.hashing import fingerprint
 from ce_tasks.intervals import Estimate
 from ce_tasks.leaderboard.families import Family, family
 from ce_tasks.leaderboard.models import Model, plain
 from ce_tasks.options import FILES
-from ce_tasks.rows import MAX_FILE_BYTES
 
 MANIFEST = "ce_run.json"
 """Lists the folders under RUNS that belong to the latest `ce-eval run`."""

@@ -22,6 +22,7 @@ def grammar(prompt: Prompt, pool: Sequence[Tree], sememes: Iterable[str] = ()) -
     labels = {node.label for node in nodes}.union(sememes) - PLACEHOLDERS
     if not pool or not labels:
         raise InputError("constrained needs pool terms, to take sememes and roles from")
+    placeholders = {*"~$?"} | (PLACEHOLDERS & {node.label for node in nodes})  # Few glossaries use the fourth, *.
     roles = {node.role for node in nodes}
     rules = _quintuples(pool) if prompt.format == "quintuple" else _nested(prompt.format, pool)
     root, listed, linked, final = (json.dumps(name, ensure_ascii=False) for name in _step_names(prompt))
@@ -32,7 +33,7 @@ def grammar(prompt: Prompt, pool: Sequence[Tree], sememes: Iterable[str] = ()) -
         [
             f'start: " "? {steps * prompt.cot}tree "\\n"?',
             *rules,
-            f"label: SEMEME | {_either(PLACEHOLDERS)}",
+            f"label: SEMEME | {_either(placeholders)}",
             f"SEMEME: {_either(labels)}",
             f"ROLE: {_either(roles)}",
         ]

@@ -8,7 +8,7 @@ from ce_tasks.sememe.tree import NO_ROLE, Node, Tree, tidy_label
 
 MAX_DEPTH = 50
 
-TO_ASCII = str.maketrans("｛｝［］：，＝｜；～？＄“”、", '{}[]:,=|;~?$"",')
+TO_ASCII = str.maketrans("｛｝［］：，＝｜；～？＄＊“”、", '{}[]:,=|;~?$*"",')
 _LABEL = r'[^{}<>:,;="\s][^{}<>:,;="]*+'
 _TOKEN = re.compile(
     rf'\s*+(?:\{{\s*+(?P<open>{_LABEL})|"\s*+(?P<quoted>{_LABEL})"|(?P<role>\w++)\s*+=|(?P<mark>[}}:,;]))'
@@ -29,6 +29,7 @@ _MAY_FOLLOW = {
 def parse(text: str) -> list[Tree]:
     """The alternatives of an entry, usually one. Anything malformed is an error."""
     text = re.sub(r"(?s)(;\s*)?RMK=.*", "", text.translate(TO_ASCII)).strip().removesuffix(";")
+    text = re.sub(r"(^|;)\s*DEF\s*=", r"\1", text)  # As HowNet's dictionary opens an entry.
     trees: list[Tree] = []
     nodes: list[Node] = []
     opened: list[int] = []

@@ -10,11 +10,11 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, FiniteFloat, field_validator, model_validator
 
 from ce_tasks.errors import InputError, refuse
+from ce_tasks.files.records import Record, read_records, refuse_partial_splits
 from ce_tasks.hashing import fair_order
 from ce_tasks.sememe import kdml
 from ce_tasks.sememe.inventory import Inventory
 from ce_tasks.sememe.tree import Tree
-from ce_tasks.tables import Record, read_records, refuse_partial_splits
 
 DATA = Path(__file__).parent / "data"
 CHINESE = re.compile(r"[\u4e00-\u9fff]")
@@ -24,6 +24,9 @@ Language = Literal["en", "zh", "mixed"]
 
 class Entry(Record):
     """A term as a model may see it."""
+
+    NUMBERS: ClassVar[frozenset[str]] = frozenset({"popularity"})
+    ON_REPEAT: ClassVar[str] = "If they are two senses, add a column `id` and give each row its own"
 
     term: str
     definition: str
@@ -111,8 +114,8 @@ class Glossary:
     terms: Sequence[Term]
 
     @classmethod
-    def read(cls, path: str | Path) -> "Glossary":
-        terms = read_records(path, Term)
+    def read(cls, path: str | Path, encoding: str | None = None) -> "Glossary":
+        terms = read_records(path, Term, encoding)
         refuse_partial_splits(path, [(term.id, term.split) for term in terms])
         return cls(str(path), terms)
 

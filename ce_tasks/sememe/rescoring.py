@@ -4,18 +4,23 @@ import sys
 from itertools import chain
 
 from ce_tasks.errors import refuse
+from ce_tasks.files.records import read_records
 from ce_tasks.sememe import breakdowns, hownet, metrics
 from ce_tasks.sememe.records import Prediction
 from ce_tasks.sememe.source import Source
-from ce_tasks.tables import read_records
 
 
 def score_file(
-    terms: str, predictions: str, split: str = "test", inventory: str = "file", format: str = "quintuple"
+    terms: str,
+    predictions: str,
+    split: str = "test",
+    inventory: str = "file",
+    format: str = "quintuple",
+    encoding: str | None = None,
 ) -> dict[str, float | None]:
     """The metrics over a split. A term with no prediction stays in the count, as an empty answer."""
-    glossary = Source(terms=terms).glossary()
-    outputs = {prediction.id: prediction.output for prediction in read_records(predictions, Prediction)}
+    glossary = Source(terms=terms, encoding=encoding).glossary()
+    outputs = {prediction.id: prediction.output for prediction in read_records(predictions, Prediction, encoding)}
     ids = {term.id for term in glossary.terms}
     refuse(predictions, [f"{name!r} is not an id in {glossary.name}" for name in outputs if name not in ids])
 

@@ -15,11 +15,12 @@ class Source(BaseModel):
     """`bundled`, `hownet` or a file."""
     pool: Literal["domain", "full"] = "domain"
     language: Language = "en"
+    encoding: str | None = None
 
     def glossary(self) -> Glossary:
         if self.terms == "hownet":
             glossary = hownet.glossary(self.pool)
         else:
-            glossary = Glossary.bundled() if self.terms == "bundled" else Glossary.read(self.terms)
+            glossary = Glossary.bundled() if self.terms == "bundled" else Glossary.read(self.terms, self.encoding)
         require_language(glossary.name, glossary.terms, self.language)
         return glossary

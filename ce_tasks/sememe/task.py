@@ -37,7 +37,7 @@ class SememeTask(PooledTask[SememeOptions]):
         docs = [
             {"id": item.id, "domain": item.domain, "target": item.tree, "groups": groups}
             | dict(zip(("term", "definition"), item.text(options.language), strict=True))
-            | {"format": format, "source": self._source.model_dump()}
+            | {"format": format, "source": self._source.model_dump(exclude_none=True)}
             for item, groups in zip(self.items, self._groups, strict=True)
         ]
         used = [(term.id, term.domain, term.text(options.language), term.tree) for term in (*self.items, *self.pool)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 NO_ROLE = "none"
-PLACEHOLDERS = frozenset("~$?")
+PLACEHOLDERS = frozenset("~$?*")
 
 
 class Node(NamedTuple):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ce_tasks.concepts.prompts import with_article
+from ce_tasks.concepts.articles import with_article
 from ce_tasks.concepts.records import Concept
 
 # A frame leads to the new definition, and from there to the explanation.
@@ -49,7 +49,8 @@ class Sense:
 
     def fill(self, template: str) -> str:
         a_word = with_article(self.word)
-        return template.format(word=self.word, a_word=a_word, A_word=f"A{a_word[1:]}", old=self.old, new=self.new)
+        opening = a_word[0].upper() + a_word[1:]
+        return template.format(word=self.word, a_word=a_word, A_word=opening, old=self.old, new=self.new)
 
     def lesson(self, frame: int) -> list[str]:
         """Four parts: the lead, what L_mem scores, the link, what L_ref scores."""

@@ -2,12 +2,14 @@
 
 import csv
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ce_tasks.cache import whole
 from ce_tasks.errors import InputError
+from ce_tasks.files.delimited import FORMULA_START
 
 
 def require_writable(path: Path) -> None:
@@ -36,7 +38,7 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _inert(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return f"'{cell}" if isinstance(cell, str) and FORMULA_START.match(cell) else cell
 
 
 def _workbook(grid: Sequence[Sequence[Any]]) -> Any:
@@ -47,7 +49,9 @@ def _workbook(grid: Sequence[Sequence[Any]]) -> Any:
     for number, row in enumerate(grid, 1):
         for column, value in enumerate(row, 1):
             if isinstance(value, str):
-                book.active.cell(number, column, ILLEGAL_CHARACTERS_RE.sub(" ", value)).data_type = "s"
+                # Excel would read _x0041_ as the letter A, unless its underscore is escaped in the same way.
+                text = re.sub(r"_(?=x[0-9a-fA-F]{4}_)", "_x005F_", ILLEGAL_CHARACTERS_RE.sub(" ", value))
+                book.active.cell(number, column, text).data_type = "s"
             else:
                 book.active.cell(number, column, value)
     return book

@@ -2,21 +2,25 @@ import json
 from datetime import date
 
 import openpyxl
+import pandas
 import pytest
 
-from ce_tasks import rows
+from ce_tasks.cli import main
 from ce_tasks.concepts.records import Concept, read_concepts
 from ce_tasks.errors import InputError
-from ce_tasks.sememe.records import Glossary
-from ce_tasks.writing import write_rows
+from ce_tasks.files import limits
+from ce_tasks.files.records import read_records
+from ce_tasks.files.writing import write_rows
+from ce_tasks.sememe import kdml
+from ce_tasks.sememe.records import Draft, Glossary
 
 CSV = 'term,definition,tree\nNA,"a café, or so",{place|地方}\n007,"two\nlines","{a|甲:r={b|乙},{~}}"\n'
 ROWS = [("NA", "a café, or so", "{place|地方}"), ("007", "two\nlines", "{a|甲:r={b|乙},{~}}")]
 OBJECTS = [dict(zip(("term", "definition", "tree"), row, strict=True)) for row in ROWS]
 
 
-def read(path):
-    return [(term.term, term.definition, term.tree) for term in Glossary.read(path).terms]
+def read(path, encoding=None):
+    return [(term.term, term.definition, term.tree) for term in Glossary.read(path, encoding).terms]
 
 
 @pytest.mark.parametrize(
@@ -25,7 +29,6 @@ def read(path):
         ("a.csv", CSV.encode()),
         ("a.CSV", CSV.replace("\n", "\r\n").encode("utf-8-sig")),
         ("a.csv", CSV.encode("utf-16")),
-        ("a.csv", CSV.encode("gbk")),
         ("a.csv", CSV.replace("NA", "\x1b[32mNA\x1b[0m\0").encode()),
         ("a.csv", ("My terms,,\n\n" + CSV.replace("term,definition", " Term ,DEFINITION") + ",,\n\n").encode()),
         (
@@ -58,7 +61,11 @@ def test_xlsx(tmp_path):
         ("a.csv", "term,definition,tree\na,b,{a\nc,,{c}", r"row 2, tree: not KDML.*\n.*row 3, definition: empty"),
         ("a.csv", "term,definition,tree\na,b,c,{a}", "row 2 has more cells"),
         ("a.csv", 'term,tree,definition\na,{a},"open\nb,{b},text', "quote"),
-        ("a.csv", "term,definition,tree\na,b,{a}\na,c,{a}", "row 3 repeats 'a' from row 2"),
+        (
+            "a.csv",
+            "term,definition,tree\na,b,{a}\na,c,{a}",
+            "row 3 repeats 'a' from row 2.*add a column `id`",
+        ),
         ("a.csv", "term,definition,tree,Term\na,b,{a},c", "two columns"),
         ("a.csv", "term,definition,tree,split\na,b,{a},train", "row 2, split"),
         ("a.csv", "term,definition,tree,split\na,b,{a},Test\nc,d,{a},", "'c' has no split"),
@@ -66,7 +73,7 @@ def test_xlsx(tmp_path):
         ("a.json", "[1]", "entry 1 is not an object"),
         ("a.json", json.dumps({"terms": OBJECTS}, indent=2), "no column definition, term, tree"),
         ("a.xlsx", "not a workbook", "cannot be read"),
-        ("a.xlsx", "PK\x05\x06" + "\0" * 18, "not an Excel workbook"),
+        ("a.xlsx", "PK\x05\x06" + "\0" * 18, "not a workbook"),
         ("a.pdf", "", "save it as"),
     ],
 )
@@ -78,7 +85,7 @@ def test_faults_are_named(tmp_path, name, content, message):
 
 def test_bytes_that_are_no_text(tmp_path):
     (tmp_path / "a.csv").write_bytes(b"term,definition,tree\na,\x81 \xff\x8d ,{a}")
-    with pytest.raises(InputError, match="known encoding"):
+    with pytest.raises(InputError, match="is not UTF-8"):
         read(tmp_path / "a.csv")
     (tmp_path / "a.csv").write_bytes(b"")
     with pytest.raises(InputError, match="no column"):
@@ -88,36 +95,13 @@ def test_bytes_that_are_no_text(tmp_path):
 def test_missing_and_oversized_files(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="cannot be read"):
         read(tmp_path / "none.csv")
-    monkeypatch.setattr(rows, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 10)
     (tmp_path / "a.csv").write_text(CSV, encoding="utf-8")
     with pytest.raises(InputError, match="larger than the limit"):
         read(tmp_path / "a.csv")
 
 
-@pytest.mark.parametrize(
-    ("cell", "instances"),
-    [
-        ("x; y, z;", ("x", "y, z")),
-        ("x\ny", ("x", "y")),
-        ("x | y | an X", ("x", "y")),
-        ("x, 1,000 y", ("x", "1,000 y")),
-        ("['x', 'y; z']", ("x", "y; z")),
-    ],
-)
-def test_a_list_in_one_cell_under_the_papers_headers(tmp_path, cell, instances):
-    (tmp_path / "a.csv").write_text(f'Concept,Old Definition,Enriched Definition,Examples\nc,o,n,"{cell}"')
-    assert read_concepts(tmp_path / "a.csv") == [
-        Concept(concept="c", old_definition="o", new_definition="n", instances=instances)
-    ]
-
-
-def test_mixed_list_separators_are_ambiguous(tmp_path):
-    (tmp_path / "a.csv").write_text('concept,old_definition,new_definition,instances\nc,o,n,x;y\nd,o,n,"x, y"')
-    with pytest.raises(InputError, match=r"row 3, instances.*ambiguous"):
-        read_concepts(tmp_path / "a.csv")
-
-
-WORDS = ["NA", "null", "TRUE", "007", "1e3", "None", "=1+1", "-ase"]
+WORDS = ["NA", "null", "TRUE", "007", "1e3", "None", "=1+1", "-ase", "'=a", "_x0041_"]
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".tsv", ".xlsx"])
@@ -166,12 +150,77 @@ def test_one_message_has_faults_of_every_kind(tmp_path, name, content):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("utf-8", ["café", "Müller", "µm", "冬"]),
-        ("cp1252", ["café", "cafés", "it’s", "Nestlé’s", "5 °C", "µm", "“so”—no"]),
+        ("cp1252", ["café", "informação", "conexões", "it’s", "5 °C", "µm", "“so”—no"]),
         ("gbk", ["冬", "冬季风", "字符串匹配", "边界—层", "镕铸"]),
+        ("big5", ["車床", "用來切削金屬"]),
+        ("utf-16le", ["wind", "中"]),
     ],
 )
-def test_a_short_file_with_one_foreign_word_is_not_misread(tmp_path, encoding, words):
+def test_an_encoding_is_stated_and_never_guessed(tmp_path, encoding, words):
     for word in words:
-        (tmp_path / "a.csv").write_bytes(f"term,definition,tree\r\n{word},the wind of winter,{{a}}".encode(encoding))
-        assert read(tmp_path / "a.csv")[0][0] == word
+        text = f"term,definition,tree\r\n{word},the wind of winter,{{a}}"
+        (tmp_path / "a.csv").write_bytes(text.encode(encoding))
+        assert read(tmp_path / "a.csv", encoding)[0][0] == word
+        with pytest.raises(InputError, match="Save it as UTF-8 or xlsx, or add --encoding gbk"):
+            read(tmp_path / "a.csv")
+        (tmp_path / "a.csv").write_bytes(text.encode("utf-8-sig"))
+        assert read(tmp_path / "a.csv", encoding)[0][0] == word
+
+
+def test_a_stated_encoding_garbles_no_utf8_file(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("term,definition,tree\ncafé,b,{a}", encoding="utf-8")
+    with pytest.raises(InputError, match="'café' if it is UTF-8, and 'cafÃ©' if it is windows-1252"):
+        read(tmp_path / "a.csv", "windows-1252")
+    with pytest.raises(InputError, match="'gkb' is not an encoding"):
+        read(tmp_path / "a.csv", "gkb")
+    (tmp_path / "a.csv").write_text("term,definition,tree\n车床,机器,{tool|用具}", encoding="gbk")
+    (tmp_path / "b.jsonl").write_text('{"id": "车床", "output": "<0,tool|用具,none,-1,root>"}', encoding="utf-8")
+    assert main(["score", str(tmp_path / "a.csv"), str(tmp_path / "b.jsonl"), "--encoding", "gbk"]) == 0
+    assert json.loads(capsys.readouterr().out)["first_f1"] == 1
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        'pipe,"a 2 inch tube\nvalve,a tap\nhose,a 1" tube\nlathe,a machine',
+        'pipe,"a 2 inch tube\nvalve,a tap\nhose,a tube of 1"\nlathe,a machine',
+        'pipe,a tube\nhose,"\nduct,"',
+        'phone,"smart" device',
+        'pipe,"a 2\\" tube"',
+    ],
+)
+def test_a_stray_quote_joins_no_rows_and_is_not_dropped(tmp_path, rows):
+    (tmp_path / "a.csv").write_text(f"term,definition\n{rows}")
+    with pytest.raises(InputError, match=r"quotes? in lines? [23] "):
+        read_records(tmp_path / "a.csv", Draft)
+
+
+@pytest.mark.parametrize("cell", ['a 2" tube', "one,\ntwo, three\nfour", "Root: a\nKDML: {a:r={b},s={c:t={d}}}"])
+def test_proper_quotes_may_hold_anything(tmp_path, cell):
+    quoted = cell.replace('"', '""')
+    (tmp_path / "a.csv").write_text(f'term,definition\na,"{quoted}" \nb,a 1" tube')
+    assert [row.definition for row in read_records(tmp_path / "a.csv", Draft)] == [cell, 'a 1" tube']
+
+
+def test_json_loses_no_repeated_key_and_nan_is_empty(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"term": "a", "definition": "b", "domain": NaN}')
+    assert read_records(tmp_path / "a.jsonl", Draft)[0].domain == ""
+    (tmp_path / "a.jsonl").write_text('{"term": "a", "definition": "b", "term": "c", "definition": "d"}')
+    with pytest.raises(InputError, match="term: two columns"):
+        read_records(tmp_path / "a.jsonl", Draft)
+
+
+def test_parquet_and_what_pandas_makes_of_it(tmp_path):
+    rows = [{"concept": "cloud", "old_definition": "o", "new_definition": "n", "instances": ["Heroku", "it's", "a, b"]}]
+    pandas.DataFrame(rows).assign(field=float("nan")).to_parquet(tmp_path / "a.parquet")
+    pandas.read_parquet(tmp_path / "a.parquet").to_csv(tmp_path / "a.csv")
+    assert read_concepts(tmp_path / "a.parquet") == read_concepts(tmp_path / "a.csv") == [Concept(**rows[0])]
+    (tmp_path / "a.parquet").write_bytes((tmp_path / "a.parquet").read_bytes()[:-9])
+    with pytest.raises(InputError, match="cannot be read"):
+        read_concepts(tmp_path / "a.parquet")
+
+
+def test_hownets_own_spelling_of_a_tree():
+    assert kdml.parse("DEF={a|甲};DEF = {b|乙}") == kdml.parse("{a|甲};{b|乙}")
+    [tree] = kdml.parse("{a|甲:{b|乙:agent={*}}}")
+    assert tree.sememes() == ["a|甲", "b|乙"] and ("b|乙", "agent", "*") in tree.triples()

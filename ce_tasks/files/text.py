@@ -1,0 +1,51 @@
+"""From a file's bytes to text, with no guess at the encoding."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import webencodings
+
+from ce_tasks.errors import InputError
+
+_UNMARKED_UTF16 = re.compile(r"\w\0+\w\0+\w\0")
+"""What UTF-16 without its byte-order mark, and UTF-32, look like in any other encoding."""
+_HOW_TO_STATE = 'add --encoding gbk, big5, windows-1252 and so on (for a task, the option {"encoding": "gbk"})'
+
+
+def read_text(path: Path, encoding: str | None = None, utf8_by_standard: bool = False) -> str:
+    """By the byte-order mark, else as UTF-8 or in the `encoding` that the user states.
+
+    One command may read several files, so a stated encoding does not rule UTF-8 out. A file that reads in both ways is
+    refused, unless its format prescribes UTF-8, as JSON does.
+    """
+    require_known_encoding(encoding)
+    content = path.read_bytes()
+    readings: list[str] = []
+    for label in dict.fromkeys(["utf-8", encoding or "utf-8"]):
+        with suppress(UnicodeDecodeError):
+            text, _ = webencodings.decode(content, label, errors="strict")
+            if text not in readings and not _UNMARKED_UTF16.search(text, 0, 4096):
+                readings.append(text)
+
+    if not readings and encoding:
+        raise InputError(f"{path} is neither UTF-8 nor {encoding}. Save it as UTF-8 or xlsx, or state its encoding")
+    if not readings:
+        raise InputError(f"{path} is not UTF-8. Save it as UTF-8 or xlsx, or {_HOW_TO_STATE}")
+    if len(readings) > 1 and not utf8_by_standard:
+        as_utf8, as_stated = map(_first_foreign_word, readings)
+        raise InputError(
+            f"{path} has {as_utf8!r} if it is UTF-8, and {as_stated!r} if it is {encoding}. "
+            "If it is UTF-8, leave the encoding out. Otherwise save it as UTF-8 or xlsx"
+        )
+    return readings[0]
+
+
+def require_known_encoding(encoding: str | None) -> None:
+    if encoding is not None and webencodings.lookup(encoding) is None:
+        raise InputError(f"{encoding!r} is not an encoding. Try gbk, big5, shift_jis, windows-1252 or utf-16le")
+
+
+def _first_foreign_word(text: str) -> str:
+    found = re.search(r"[a-zA-Z]{0,10}[^\0-\x7f]{1,10}", text)
+    return found[0] if found else text[:10]
