@@ -16,8 +16,8 @@ from lm_eval.tasks import TaskManager
 from lm_eval.utils import simple_parse_args_string
 
 from ce_adapters.loading import load
-from ce_adapters.ownership import identity
 from ce_tasks.cache import whole
+from ce_tasks.harness.cache_owner import identity
 from ce_tasks.hashing import fingerprint
 from ce_tasks.intervals import ratio
 from ce_tasks.sememe.metrics import F1S

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from uuid import uuid4
 
@@ -12,6 +13,7 @@ import platformdirs
 
 from ce_tasks.errors import InputError
 
+_DRAFTS = f".*.{'[0-9a-f]' * 32}.part"
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -24,11 +26,16 @@ def cache_dir() -> Path:
     return Path(os.environ.get("CE_CACHE_DIR") or default_dir()).expanduser()
 
 
+def is_draft(name: str) -> bool:
+    """Whether `whole` gave a file or folder this name."""
+    return fnmatch(name, _DRAFTS)
+
+
 @contextmanager
 def whole(path: Path) -> Iterator[Path]:
     """A file or folder to write, which takes the name `path` only once it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    for old in path.parent.glob(f".*.{'[0-9a-f]' * 32}.part"):  # What a killed run could not remove.
+    for old in path.parent.glob(_DRAFTS):  # What a killed run could not remove.
         with suppress(OSError):
             if old.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                 _remove(old)
@@ -45,6 +52,8 @@ def exclusively(output: Path, lock: Path) -> Iterator[None]:
     """Refuse a second run that would write the same output."""
     from filelock import FileLock, Timeout
 
+    if lock.is_file() and lock.stat().st_size:  # Locking would empty it.
+        raise InputError(f"{lock} is in the way of this command's lock. Move it, or choose another output")
     try:
         held = FileLock(lock).acquire(timeout=0)
     except Timeout:

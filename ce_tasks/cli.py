@@ -88,11 +88,12 @@ def _parser() -> argparse.ArgumentParser:
     generate = commands.add_parser("generate", help="write sememe trees for terms that have none")
     generate.add_argument("terms", metavar="TERMS", type=_path, help="a file with term and definition")
     generate.add_argument("--output", metavar="FILE", type=_path, required=True, help=".jsonl, .csv, .tsv or .xlsx")
-    generate.add_argument("--overwrite", action="store_true", help="replace FILE")
+    generate.add_argument("--overwrite", action="store_true", help="replace FILE, if this command wrote it")
     generate.add_argument(
         "--model", default="ce-tdgm", help="ce-tdgm (default), a hub name, a folder or an lm-eval back end"
     )
     generate.add_argument("--model_args", default="", help="as for lm_eval")
+    generate.add_argument("--gen_kwargs", default="", help="as for lm_eval, such as max_gen_toks=4096")
     generate.add_argument("--apply_chat_template", action="store_true", help="as for lm_eval")
     generate.add_argument(
         "--pool", help="trees to learn from: bundled, hownet or a file (default: TERMS' own, else bundled)"

@@ -1,7 +1,9 @@
 """The error for whatever the user can put right."""
 
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -33,6 +35,12 @@ def refuse(subject: object, problems: Sequence[str]) -> None:
         raise InputError("\n  ".join([f"{subject}:", *problems[:_SHOWN], *more]))
 
 
+def suggestion(wrong: object, names: Iterable[str]) -> str:
+    """A sentence to append that has the nearest right name, or nothing if none is near."""
+    nearest = get_close_matches(str(wrong).lower().replace("-", "_"), list(names), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
 def require_format(path: object, found: object, known: int) -> None:
     if found != known:
         raise InputError(f"{path} was written by a later version of lm-eval-concepts")
@@ -44,5 +52,7 @@ def describe(error: "ValidationError", depth: int = 1) -> list[str]:
     for detail in error.errors():
         place = [f"entry {part + 1}" if isinstance(part, int) else part for part in detail["loc"][:depth]]
         cause = "empty or missing" if detail["type"] == "missing" else detail["msg"].removeprefix("Value error, ")
+        if detail["type"] == "literal_error":
+            cause += "." + suggestion(detail["input"], re.findall(r"'(\w+)'", cause))
         lines.append(": ".join([*place, cause]))
     return lines

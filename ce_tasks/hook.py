@@ -12,7 +12,13 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-_STEPS = {"lm_eval.tasks": "add_tasks", "lm_eval.models": "add_models"}
+_STEPS = {
+    "lm_eval.tasks": "add_tasks",
+    "lm_eval.models": "add_models",
+    "lm_eval.utils": "shorten_table",
+    "lm_eval._cli": "shorten_errors",
+}
+"""The function of `registration` that each module is handed to."""
 
 
 class _Finder:
@@ -31,7 +37,7 @@ class _Finder:
             execute(module)
             from ce_tasks import registration
 
-            getattr(registration, _STEPS[name])()
+            getattr(registration, _STEPS[name])(module)
 
         spec.loader.exec_module = execute_and_register  # type: ignore[method-assign]
         return spec

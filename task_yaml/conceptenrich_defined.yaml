@@ -1,4 +1,4 @@
 include: conceptenrich.yaml
 task: conceptenrich_defined
-dataset_kwargs:
+fixed_options:
   style: defined

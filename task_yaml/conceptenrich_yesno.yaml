@@ -1,4 +1,4 @@
 include: conceptenrich.yaml
 task: conceptenrich_yesno
-dataset_kwargs:
+fixed_options:
   style: yesno

@@ -1,7 +1,7 @@
 include: _sememe_yaml
 task: sememe_hownet
-dataset_kwargs:
+fixed_options:
   source: hownet
-  terms: null
+  format: quintuple
   language: en
   inventory: hownet

@@ -1,4 +1,5 @@
 include: _sememe_yaml
 task: sememe_json
-dataset_kwargs:
+fixed_options:
+  source: bundled
   format: json

@@ -1,4 +1,5 @@
 include: _sememe_yaml
 task: sememe_kdml
-dataset_kwargs:
+fixed_options:
+  source: bundled
   format: kdml

@@ -1,4 +1,5 @@
 include: _sememe_yaml
 task: sememe_list
-dataset_kwargs:
+fixed_options:
+  source: bundled
   format: list

@@ -1,2 +1,5 @@
 include: _sememe_yaml
 task: sememe_quintuple
+fixed_options:
+  source: bundled
+  format: quintuple

@@ -1,4 +1,6 @@
 include: _sememe_yaml
 task: sememe_quintuple_mixed
-dataset_kwargs:
+fixed_options:
+  source: bundled
+  format: quintuple
   language: mixed

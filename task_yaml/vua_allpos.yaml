@@ -1,7 +1,5 @@
 task: vua_allpos
 class: !function ce_tasks.metaphor.task.MetaphorTask
 output_type: loglikelihood
-dataset_kwargs:
+fixed_options:
   subset: allpos
-metadata:
-  version: 1

@@ -1,4 +1,4 @@
 include: vua_allpos.yaml
 task: vua_verb
-dataset_kwargs:
+fixed_options:
   subset: verb

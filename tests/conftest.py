@@ -4,6 +4,7 @@ import socket
 
 import lm_eval
 import pytest
+from api_server import loopback_api
 from hypothesis import settings
 from lm_eval.api.model import LM
 from lm_eval.tasks import TaskManager
@@ -52,8 +53,9 @@ def evaluate(model, task, metadata=None, **arguments):
 
 
 def answers(model, task, **arguments):
-    """What the model gave for each request."""
-    return [answer for sample in evaluate(model, task, **arguments)[1] for answer in sample["filtered_resps"]]
+    """What the model gave for each request. It is not scored, so any token limit will do."""
+    _, samples, _ = evaluate(model, task, predict_only=True, **arguments)
+    return [answer for sample in samples for answer in sample["filtered_resps"]]
 
 
 def free_port():
@@ -87,6 +89,12 @@ def quick_tdgm(tiny_encoder, monkeypatch):
 @pytest.fixture
 def small_vua(tmp_path, monkeypatch):
     return pin_small_vua(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def server():
+    with loopback_api() as running:
+        yield running
 
 
 @pytest.fixture

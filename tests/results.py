@@ -27,12 +27,12 @@ def knowing(skill, seed=0):
     return Scripted(answer)
 
 
-def save(folder, model, arguments, tasks, metadata=None, log_samples=True, back_end="hf", **flags):
+def save(folder, model, arguments, tasks, metadata=None, log_samples=True, back_end="hf", include_path=None, **flags):
     """Returns the results file."""
     arguments = arguments if isinstance(arguments, dict) else {"pretrained": arguments}
     before = set(folder.rglob("results_*.json"))
     tracker = EvaluationTracker(str(folder))
-    manager = TaskManager(include_defaults=False, metadata=metadata)
+    manager = TaskManager(include_path=include_path, include_defaults=False, metadata=metadata)
     results = lm_eval.simple_evaluate(
         model, arguments, tasks, task_manager=manager, evaluation_tracker=tracker, **flags
     )

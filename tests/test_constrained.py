@@ -73,7 +73,9 @@ def test_two_grammars_in_one_run_stay_apart(noise, jsonl):
 
     manager = TaskManager(include_defaults=False, metadata=OPTIONS | {"terms": jsonl(TERMS), "cot": False})
     tasks = ["sememe_kdml", "sememe_list"]
-    run = lm_eval.simple_evaluate(noise, tasks=tasks, task_manager=manager, limit=2, gen_kwargs={"max_gen_toks": 9})
+    run = lm_eval.simple_evaluate(
+        noise, tasks=tasks, task_manager=manager, limit=2, gen_kwargs={"max_gen_toks": 9}, predict_only=True
+    )
     assert [{one["filtered_resps"][0].strip()[0] for one in run["samples"][task]} for task in tasks] == [{"{"}, {"["}]
 
 

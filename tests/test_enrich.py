@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -290,6 +291,91 @@ def test_another_run_is_never_overwritten_unasked(flags, train, tmp_path, monkey
         train("--overwrite_output_dir", out="theirs")
 
 
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file() and file.name != ".lock"}
+
+
+@pytest.mark.parametrize("failure", ["--use_peft --lora_target_modules q_proj", f"{SGD} --learning_rate 3e38"])
+def test_an_old_model_stays_if_the_run_that_overwrites_it_fails(flags, train, tmp_path, failure):
+    train()
+    before = contents(tmp_path / "out")
+    assert main(flags(f"--overwrite_output_dir {failure}")) == 2
+    assert contents(tmp_path / "out") == before and main(flags()) == 0
+
+
+def test_a_command_that_failed_at_once_does_not_block_the_folder(flags):
+    assert [main(flags(f"--use_peft --lora_target_modules {name}")) for name in ("q_proj", "c_attn")] == [2, 0]
+
+
+@pytest.mark.parametrize("moves", range(1, 7))
+def test_a_kill_while_the_new_model_moves_in_loses_neither(flags, train, tmp_path, monkeypatch, moves):
+    train("--use_peft --max_steps 1")
+    replace, done = Path.replace, []
+
+    def interrupted(source, target):
+        if Path(target).parent == tmp_path / "out" and len(done.append(target) or done) == moves:
+            raise KeyboardInterrupt
+        return replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", interrupted)
+        assert main(flags("--overwrite_output_dir --max_steps 1")) == 130
+    monkeypatch.setattr(EnrichTrainer, "train", lambda *arguments, **keywords: pytest.fail("it was trained"))
+    assert main(flags("--max_steps 1" + (" --overwrite_output_dir" if moves == 1 else ""))) == 0
+    assert AutoModelForCausalLM.from_pretrained(tmp_path / "out") and not list((tmp_path / "out").glob("*adapter*"))
+    assert not (tmp_path / "out/.replacement").exists()
+
+
+def test_a_base_model_counts_by_its_content_and_a_saved_one_must_be_whole(flags, tmp_path, capsys):
+    command = flags(f"--model_name_or_path {save_tiny('gpt2', tmp_path / 'base')}")
+    assert (
+        main(command)
+        == main([*command, "--model_name_or_path", shutil.copytree(tmp_path / "base", f"{tmp_path}/b")])
+        == 0
+    )
+    weights = tmp_path / "out/model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-1])
+    assert main(command) == 2 and "model.safetensors has changed" in capsys.readouterr().err
+    weights.unlink()
+    assert main(command) == 2 and "model.safetensors is gone" in capsys.readouterr().err
+    assert main([*command, "--overwrite_output_dir"]) == 0 and weights.exists()
+    save_tiny("gpt2", tmp_path / "base", initializer_range=0.1)
+    assert main(command) == 2 and "trained on other weights" in capsys.readouterr().err
+
+
+def test_a_users_file_is_not_replaced_by_one_of_the_models(flags, train, tmp_path, capsys):
+    train("--use_peft")
+    (tmp_path / "out/config.json").write_text("mine")
+    assert main(flags("--overwrite_output_dir")) == 2 and "no run of ours wrote" in capsys.readouterr().err
+    assert (tmp_path / "out/config.json").read_text() == "mine" and (tmp_path / "out/adapter_config.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("kept", "file", "size"),
+    [
+        (1, "checkpoint-4/optimizer.pt", 99),
+        (2, "checkpoint-4/model.safetensors", 99),
+        (2, "checkpoint-4/scheduler.pt", None),
+    ],
+)
+def test_a_damaged_checkpoint_gives_way_to_an_earlier_one(train, tmp_path, monkeypatch, capsys, kept, file, size):
+    more = f"--num_train_epochs 3 --save_total_limit {kept}"
+    step = EnrichTrainer.training_step
+
+    def interrupted(self, *arguments):
+        if self.state.global_step == 5:
+            raise KeyboardInterrupt
+        return step(self, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(EnrichTrainer, "training_step", interrupted)
+        train(more)
+    damaged = tmp_path / "out" / file
+    damaged.write_bytes(damaged.read_bytes()[:size]) if size else damaged.unlink()
+    assert_same(train(more), train(more, out="whole"), tolerance=0)
+    assert f"has no whole {damaged.name}" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("steps", [1, 4])
 def test_a_loss_that_is_not_finite_stops_the_run(flags, tmp_path, capsys, steps):
     assert main(flags(f"{SGD} --learning_rate 3e38 --warmup_steps 0 --max_steps {steps}")) == 2
@@ -302,6 +388,16 @@ def test_a_loss_that_is_not_finite_stops_the_run(flags, tmp_path, capsys, steps)
         ("--alpha 1.5", "between 0 and 1"),
         ("--merge", "need --use_peft"),
         ("--objective mem --explanations self", "has no L_ref"),
+        ("--label_smoothing_factor 0.1", "--label_smoothing_factor is not supported"),
+        ("--data_seed 1 --auto_find_batch_size", "--data_seed is not supported"),
+        ("--eval_strategy epoch", "--eval_strategy is not supported"),
+        ("--lora_r 16", "--lora_r needs --use_peft"),
+        ("--distill_weight 10", "--distill_weight needs --objective"),
+        ("--save_steps 5", "--save_steps needs --save_strategy steps"),
+        ("--cuda_graph", "needs a CUDA device"),
+        ("--learning_rat 1", "Did you mean learning_rate?"),
+        ("--use_peft --lora_target_modules c_attn q_proj", "no layer q_proj. Its linear layers are c_attn"),
+        ("--use_peft --lora_target_modules mlp", "--lora_target_modules: "),
         ("--config missing.yaml", "cannot be read"),
         ("--concepts {bare}", "'c' has none"),
         ("--concepts {long} --objective mem", "longer than the model's 1024 tokens"),
@@ -319,9 +415,13 @@ def test_recipes_and_config_files(tmp_path):
     (tmp_path / "a.yaml").write_text("model_name_or_path: m\noutput_dir: out\nlearning_rate: 3e-5\nalpha: 0.2\n")
     config = parse(f"--config {tmp_path / 'a.yaml'} --alpha 0.7".split())
     assert (config.learning_rate, config.alpha) == (3e-5, 0.7)
-    (tmp_path / "a.yaml").write_text("alhpa: 0.2\n")
-    with pytest.raises(InputError, match="alhpa is not a setting"):
-        parse(f"--config {tmp_path / 'a.yaml'}".split())
+    for line, message in [("alhpa: 0.2", "alhpa is not a setting. Did you mean alpha"), ("seed: 1.5", "seed: .*int")]:
+        (tmp_path / "a.yaml").write_text(line)
+        with pytest.raises(InputError, match=message):
+            parse(f"--config {tmp_path / 'a.yaml'}".split())
+    (tmp_path / "a.yaml").write_text("{use_peft: yes, lora_target_modules: c_attn, save_strategy: no, report: no}")
+    config = parse(f"--config {tmp_path / 'a.yaml'} --model_name_or_path m --output_dir out".split())
+    assert (config.lora_target_modules, config.save_strategy, config.report) == (["c_attn"], "no", False)
 
 
 @pytest.mark.parametrize("device", ["--use_cpu", pytest.param("", marks=cuda)])

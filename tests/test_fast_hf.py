@@ -14,6 +14,7 @@ from conftest import GPT2, SMOLLM2, answers, evaluate, free_port
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lm_eval.api.instance import Instance
+from lm_eval.api.model import CachingLM
 from lm_eval.models.huggingface import HFLM
 from safetensors.torch import load_file, save_file
 from tiny import save_adapter, save_tiny
@@ -259,19 +260,32 @@ def test_answers_keep_their_order_across_shares(tiny):
     )
 
 
-def test_a_cache_serves_only_the_model_that_wrote_it(tmp_path):
+@pytest.mark.parametrize("own", ["ce-hf", "hf"])
+def test_a_cache_serves_only_the_model_that_wrote_it(tmp_path, own):
     folder = save_tiny("gpt2", tmp_path / "model")
 
-    def run(back_end="ce-hf", file="cache", batch_size=1, **arguments):
+    def run(back_end=own, file="cache", batch_size=1, **arguments):
         arguments |= {"pretrained": folder}
         common = {"limit": 2, "device": "cpu", "use_cache": str(tmp_path / file), "batch_size": batch_size}
         return evaluate(back_end, "conceptenrich", model_args=arguments, **common)[0]
 
     assert run() == run(batch_size=4)
-    run("hf", "unsigned")
-    for other in ({"peft": save_adapter(folder, tmp_path / "adapter")}, {"dtype": "bfloat16"}, {"file": "unsigned"}):
+    CachingLM(HFLM(folder, device="cpu"), str(tmp_path / "unsigned_rank0.db")).generate_until(writing())
+    others = [{"peft": save_adapter(folder, tmp_path / "adapter")}, {"dtype": "bfloat16"}, {"file": "unsigned"}]
+    for other in [*others, {"back_end": "hf" if own == "ce-hf" else "ce-hf"}]:
         with pytest.raises(InputError, match="holds the answers of another model"):
             run(**other)
     save_tiny("gpt2", folder, initializer_range=0.1)
     with pytest.raises(InputError, match="holds the answers of another model"):
         run()
+
+
+def test_a_cache_knows_a_stock_model_that_the_caller_built_by_its_weights(tmp_path, tiny):
+    def run(model):
+        return evaluate(model, "conceptenrich", limit=1, use_cache=str(tmp_path / "cache"))[0]
+
+    model = HFLM(tiny("gpt2"), device="cpu")
+    assert run(model) == run(HFLM(tiny("gpt2"), device="cpu", batch_size=4))
+    next(model.model.parameters()).data[0] += 1
+    with pytest.raises(InputError, match="holds the answers of another model"):
+        run(model)

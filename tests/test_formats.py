@@ -35,7 +35,7 @@ def read(name, text):
 
 @given(trees())
 def test_every_format_gives_back_the_tree_even_inside_prose(tree):
-    for name, (write, _) in FORMATS.items():
+    for name, (_, write, _) in FORMATS.items():
         for text in (write(tree), f"Root: x\nSo {{maybe [this <one\nTree:\n```\n{write(tree)}\n```\nDone."):
             assert read(name, text) == (kdml.write(tree), True)
     pretty = json.dumps(json.loads(FORMATS["json"].write(tree)), indent=2)
@@ -104,7 +104,7 @@ def test_kdml_as_hownet_writes_it():
 def test_every_hownet_row_is_the_same_tree_in_all_formats(third_party_data):
     for text in {text for _, text in hownet.rows()}:
         for tree in kdml.parse(text):
-            assert {read(name, write(tree)) for name, (write, _) in FORMATS.items()} == {(kdml.write(tree), True)}
+            assert {read(name, write(tree)) for name, (_, write, _) in FORMATS.items()} == {(kdml.write(tree), True)}
         assert read("kdml", text)[0] in map(kdml.write, kdml.parse(text))
 
 

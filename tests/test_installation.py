@@ -36,7 +36,7 @@ def test_the_stock_command_runs_from_the_wheel_in_any_folder(wheel, tiny_gpt2, t
 import site, sys
 site.addsitedir({str(wheel)!r})
 sys.path += {[path for path in sys.path if not Path(path).is_relative_to(ROOT) or "site-packages" in path]!r}
-sys.argv = "lm_eval --tasks conceptenrich,sememe_quintuple --model hf --limit 2 --gen_kwargs max_gen_toks=8".split()
+sys.argv = "lm_eval --tasks conceptenrich,sememe_quintuple --model hf --limit 2".split()
 sys.argv += ["--model_args", "pretrained={tiny_gpt2}", "--device", "cpu"]
 from lm_eval.__main__ import cli_evaluate
 cli_evaluate()
@@ -45,7 +45,7 @@ print(sys.modules["ce_tasks.sememe.task"].__file__)
     output = python(code, tmp_path, "-S").replace(" ", "")
     for metric in ("auc", "triple_f1"):
         assert re.search(rf"\|{metric}\|↑\|[\d.]+\|±\|[\d.]+\|", output), output
-    assert str(wheel) in output
+    assert str(wheel) in output and output.count("|none|") == 13
 
 
 def test_lm_evals_own_tasks_and_back_ends_still_load(tmp_path):

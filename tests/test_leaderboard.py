@@ -9,7 +9,7 @@ import zlib
 from itertools import pairwise
 
 import pytest
-from conftest import Scripted
+from conftest import Scripted, evaluate
 from markdown_it import MarkdownIt
 from playwright.sync_api import expect, sync_playwright
 from results import knowing, save
@@ -77,7 +77,7 @@ def test_runs_that_differ_never_share_a_column(tmp_path, jsonl):
         for at, way in enumerate(ways)
     ]
     assert sorted(len(column.rows) for column in build(tmp_path)[0].columns) == [1] * 7 + [2]
-    files[-1].write_text(files[-1].read_text().replace('"version": 2', '"version": 1'))
+    files[-1].write_text(files[-1].read_text().replace('"version": 3', '"version": 2'))
     assert len({column.title for column in build(tmp_path)[0].columns}) == 9
 
 
@@ -265,3 +265,72 @@ def test_the_page_in_a_browser(hostile):
         expect(page.locator("#items pre").first).to_contain_text("</script><script>alert(1)")
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         assert not faults and requests == [page.url] and not page.locator("img, b b, th b").count()
+
+
+@pytest.mark.parametrize("name", ["./model", "../model", ".hidden"])
+def test_a_model_whose_name_starts_with_a_dot_has_its_row(tmp_path, name):
+    file = save(tmp_path, knowing(0.5), name, CONCEPTS, limit=2)
+    shutil.copytree(file.parent, tmp_path / f".draft.{'0' * 32}.part")
+    board, _ = build(tmp_path)
+    assert len(board.columns[0].rows) == 1 and not any("later run" in note for note in board.notes)
+
+
+def test_samples_in_another_order_pair_the_same_concepts(tmp_path):
+    def by_item(request):
+        return 0.0 if request.idx % 2 else float(len(request.args[1]))
+
+    for name, order in {"sorted": [2, 5, 9, 11], "shuffled": [9, 2, 11, 5]}.items():
+        file = save(tmp_path, Scripted(by_item), name, CONCEPTS, samples={"conceptenrich": order})
+    [samples] = file.parent.glob("samples*")
+    lines = [json.loads(line) for line in samples.read_bytes().splitlines()]
+    everything = evaluate(Scripted(), "conceptenrich", limit=12)[1]
+    assert [line["doc"] for line in lines] == [everything[line["doc_id"]]["doc"] for line in lines]
+    # As 0.2.0 logged them: the documents in the split's order, under the ids in the user's.
+    misnumbered = zip(sorted(lines, key=lambda line: line["doc_id"]), [9, 2, 11, 5], strict=True)
+    for content in (samples.read_text(), "".join(json.dumps(line | {"doc_id": n}) + "\n" for line, n in misnumbered)):
+        samples.write_text(content)
+        [difference] = build(tmp_path)[0].columns[0].differences["auc"]
+        assert (difference.value, difference.margin) == (0, 0)
+
+
+@pytest.mark.parametrize("name", ["leaderboard.tex", "leaderboard.md", "leaderboard.csv", "leaderboard.json"])
+def test_a_users_file_is_never_replaced(tmp_path, name, capsys):
+    save(tmp_path, knowing(0.5), "m", CONCEPTS, limit=2)
+    (tmp_path / name).write_text("mine")
+    assert main(["leaderboard", str(tmp_path)]) == 2 and name in capsys.readouterr().err
+    assert (tmp_path / name).read_text() == "mine" and not (tmp_path / "index.html").exists()
+
+
+def test_a_table_that_was_edited_is_not_replaced(tmp_path, capsys):
+    save(tmp_path, knowing(0.5), "m", CONCEPTS, limit=2)
+    assert main(["leaderboard", str(tmp_path)]) == 0
+    with (tmp_path / "leaderboard.tex").open("a") as file:
+        file.write("% mine")
+    assert main(["leaderboard", str(tmp_path)]) == 2 and "leaderboard.tex was edited" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("task", ["sememe_quintuple", "my_variant"])
+def test_third_party_text_goes_by_the_data_and_not_the_name(tmp_path, task, third_party_data, capsys):
+    variant = tmp_path / "variant.yaml"
+    variant.write_text(f"include: _sememe_yaml\ntask: {task}\ndataset_kwargs: {{source: hownet}}")
+    save(tmp_path / "r", knowing(0.5), "m", [task], limit=2, include_path=tmp_path)
+    command = ["leaderboard", str(tmp_path / "r"), "--no_third_party_text"]
+    assert main(command) == 2 and "would be published with the page" in capsys.readouterr().err
+    assert main([*command, "--output", str(tmp_path / "page")]) == 0
+    assert unpacked(tmp_path / "page/index.html") == [""]
+
+
+@pytest.mark.parametrize("log_samples", [True, False])
+def test_unanswered_items_stand_beside_the_score(tmp_path, log_samples, capsys):
+    def half_silent(request):
+        if request.request_type == "loglikelihood":
+            return float("nan") if request.idx // 2 % 2 else 1.0
+        return "" if (request.doc_id if "target" in request.doc else request.idx) % 2 else "Yes <0,a,none,-1,root>"
+
+    save(
+        tmp_path, Scripted(half_silent), "m", [*CONCEPTS, "conceptenrich_gen", *TREES], limit=2, log_samples=log_samples
+    )
+    assert main(["leaderboard", str(tmp_path)]) == 0
+    assert [column.rows[0].answered for column in build(tmp_path)[0].columns] == pytest.approx([0.5] * 3, abs=0.03)
+    texts = [capsys.readouterr().out, *((tmp_path / f"leaderboard.{end}").read_text() for end in ("md", "tex", "csv"))]
+    assert all(text.count("% unanswered") >= 3 for text in [*texts, (tmp_path / "index.html").read_text()])

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 import yaml
+from api_server import completion
 from tiny import save_adapter, save_tiny
 
 from ce_adapters.runner import schedule, worker
@@ -92,12 +93,11 @@ def test_changed_data_is_run_again_and_a_full_disk_leaves_nothing(ce_run, orders
     assert status and "Is the disk full?" in printed and len(list((tmp_path / "out" / "runs").glob("*/results*"))) == 2
 
 
-def test_an_api_gets_the_written_tasks(ce_run, orders, tmp_path, monkeypatch):
-    answer = {"choices": [{"index": 0, "message": {"content": "Yes"}}]}
-    monkeypatch.setattr("lm_eval.models.api_models.TemplateAPI.model_call", lambda *_, **__: answer)
+def test_an_api_gets_the_written_tasks(ce_run, orders, tmp_path, monkeypatch, server):
+    server.reply = lambda request: completion("Yes")
     api = {
         "model": "big",
-        "base_url": "http://127.0.0.1/unused",
+        "base_url": server.url,
         "key_variable": "OWN_KEY",
         "args": {"num_concurrent": 1},
     }
@@ -119,6 +119,15 @@ def test_an_api_gets_the_written_tasks(ce_run, orders, tmp_path, monkeypatch):
         ({"limit": 0}, "limit"),
         ({"tasks": ["hellaswag"]}, "'hellaswag' is not a task"),
         ({"options": {"exmples": "none"}}, "'exmples' is not an option"),
+        ({"options": {"terms": "a.csv"}}, "'terms' is not an option of conceptenrich"),
+        ({"options": {"concept": "a.csv"}}, "Did you mean concepts?"),
+        ({"tasks": ["sememe_kdml"], "options": {"pool": "full"}}, "'pool' has no effect here"),
+        ({"tasks": ["sememe_kdml", {"task": "conceptenrich", "options": {"cot": False}}]}, "'cot' is not an option"),
+        ({"limits": 3}, "limits is not a setting. Did you mean limit?"),
+        ({"num_fewshot": 3}, "num_fewshot has no effect"),
+        ({"gen_kwargs": {"max_gen_toks": 9}}, "gen_kwargs has no effect"),
+        ({"models": [{"model": "ce-baseline", "chat": True}]}, "`chat` has no effect on ce-baseline"),
+        ({"models": [{"model": "gpt-4o", "back_end": "hf"}]}, "cannot take back_end"),
         ({"options": {"concepts": "none.csv"}}, "none.csv cannot be read"),
         ({"options": {"split": "train"}}, "split"),
         ({"models": ["./nowhere"]}, "there is no folder"),
@@ -131,3 +140,26 @@ def test_an_api_gets_the_written_tasks(ce_run, orders, tmp_path, monkeypatch):
 def test_a_faulty_config_is_refused_before_any_model_runs(ce_run, orders, config, message):
     status, printed = ce_run(**{"models": ["ce-baseline"]} | config)
     assert (status, orders) == (2, []) and message in printed
+
+
+def test_a_files_option_goes_to_the_tasks_that_take_it(ce_run, orders):
+    options = {"cot": False, "breakdowns": True}
+    assert ce_run(models=["ce-baseline"], tasks=["conceptenrich", "sememe_kdml"], options=options)[0] == 0
+    assert [job["options"] for job in orders[0]["jobs"].values()] == [{}, options]
+
+
+def test_another_programs_manifest_is_not_replaced(ce_run, orders, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/ce_run.json").write_text("[1]")
+    assert ce_run(models=["ce-baseline"])[0] == 2 and (tmp_path / "out/ce_run.json").read_text() == "[1]"
+
+
+def test_a_folder_to_publish_holds_no_third_party_text(ce_run, orders, tmp_path, jsonl):
+    rows = [{"term": f"PRIVATE {n}", "definition": "PRIVATE", "tree": "{a}", "domain": "PRIVATE"} for n in range(4)]
+    options = {"terms": jsonl(rows), "examples": "fixed"}
+    assert ce_run(models=["ce-baseline"], tasks=["sememe_kdml"], options=options)[0] == 0
+    run = ["run", str(tmp_path / "models.yaml"), "--output", str(tmp_path / "out")]
+    assert main([*run, "--no_third_party_text"]) == 0
+    files = [file for file in (tmp_path / "out").rglob("*") if file.is_file()]
+    assert len(files) == 5 and not any(b"private" in file.read_bytes().lower() for file in files)
+    assert main(run) == main(["leaderboard", str(tmp_path / "out")]) == 0 and len(orders) == 1

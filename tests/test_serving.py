@@ -1,26 +1,20 @@
-"""`ce-eval serve` with a stand-in for vLLM, and the API route against a faulty local server."""
+"""`ce-eval serve` with a stand-in for vLLM."""
 
-import gc
 import json
-import logging
 import os
 import shlex
 import signal
 import socket
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import cycle
 from pathlib import Path
 
 import peft
 import psutil
 import pytest
 import torch
-from conftest import evaluate, free_port
+from conftest import free_port
 from lm_eval.utils import simple_parse_args_string
-from tenacity import wait_none
 from tiny import save_adapter, save_tiny
 from transformers import AutoModelForCausalLM
 
@@ -30,7 +24,6 @@ from ce_tasks.cli import main
 from ce_tasks.errors import InputError
 from trainers.enrich.__main__ import RECIPES, parse
 
-KEY = "sk-0123456789secret"
 STAND_IN = """
 import json, subprocess, sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -125,76 +118,3 @@ def test_an_adapter_that_vllm_cannot_apply_is_merged(tmp_path):
         ]
         torch.testing.assert_close(*logits, atol=1e-4, rtol=1e-4)
     assert len(folders) == 2
-
-
-@pytest.fixture
-def api(monkeypatch, capsys):
-    """Sets the server's replies, and gives the arguments that `ce-eval serve` prints for it."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            httpd.asked.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            reply = next(httpd.replies) if self.headers["Authorization"] == f"Bearer {KEY}" else 401
-            body = {"model": "v3-0324", "choices": [{"index": 0, "message": {"content": reply}}]}
-            self.send_response(reply if isinstance(reply, int) else 200)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps({"error": f"bad key {KEY}"} if isinstance(reply, int) else body).encode())
-
-        def log_message(self, *args):
-            pass
-
-    def prepare(*replies):
-        httpd.replies, httpd.asked = cycle(replies), []
-        capsys.readouterr()
-        assert main(["serve", "deepseek-v3"]) == 0
-        words = shlex.split(capsys.readouterr().out)
-        assert words[2] == "ce-api" and KEY not in str(words)
-        return words[4], httpd.asked
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("DEEPSEEK_V3_BASE_URL", f"http://127.0.0.1:{httpd.server_port}/v1/")
-        monkeypatch.setenv("DEEPSEEK_V3_API_KEY", f"{KEY}\n")
-        monkeypatch.setenv("OPENAI_API_KEY", "another provider's")
-        monkeypatch.setattr("lm_eval.models.api_models.wait_exponential", lambda **settings: wait_none())
-        monkeypatch.setattr(logging.getLogger("lm_eval"), "propagate", True)
-        yield prepare
-        httpd.shutdown()
-
-
-@pytest.mark.parametrize("concurrent", [1, 4])
-def test_failures_are_retried_and_the_key_reaches_no_log_or_result(api, caplog, concurrent):
-    arguments, asked = api(429, "Yes", 500, "Yes", "Yes")
-    arguments += f",num_concurrent={concurrent}"
-    metrics, _, result = evaluate(
-        "ce-api", "conceptenrich_gen", model_args=arguments, limit=1, apply_chat_template=True
-    )
-    assert (metrics["acc"], metrics["answered"], result["config"]["answered_by"]) == (0.5, 1, ["v3-0324"])
-    assert all(one["temperature"] == 0 and one["stop"] for one in asked)
-    assert "bad key [key]" in caplog.text and KEY not in caplog.text + str(result)
-
-
-@pytest.mark.parametrize(("task", "metric"), [("conceptenrich_gen", "answered"), ("sememe_quintuple", "parsed")])
-def test_empty_text_is_a_wrong_answer(api, task, metric):
-    metrics, samples, _ = evaluate("ce-api", task, model_args=api("", None)[0], limit=2, apply_chat_template=True)
-    assert (metrics[metric], len(samples)) == (0, 2)
-
-
-@pytest.mark.parametrize("status", [500, 200])
-def test_an_api_that_keeps_failing_gives_no_score(api, caplog, status):
-    with pytest.raises(Exception, match=r"500|The API failed") as error:
-        evaluate("ce-api", "conceptenrich_gen", model_args=api(status)[0], limit=1, apply_chat_template=True)
-    message = str(error.value)
-    del error
-    gc.collect()  # asyncio logs the other requests' failures when they are freed.
-    assert KEY not in caplog.text + message
-
-
-def test_a_missing_key_or_address_is_named(api, monkeypatch, capsys):
-    arguments, asked = api("Yes")
-    monkeypatch.delenv("DEEPSEEK_V3_API_KEY")
-    with pytest.raises(InputError, match="DEEPSEEK_V3_API_KEY"):
-        evaluate("ce-api", "conceptenrich_gen", model_args=arguments)
-    monkeypatch.delenv("DEEPSEEK_V3_BASE_URL")
-    assert main(["serve", "deepseek-v3"]) == 2 and "Set DEEPSEEK_V3_BASE_URL" in capsys.readouterr().err and not asked

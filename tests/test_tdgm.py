@@ -2,6 +2,7 @@ import csv
 import json
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -215,3 +216,27 @@ def test_generated_text_stays_text_in_a_spreadsheet(jsonl, tmp_path):
         assert list(csv.reader(file))[1][:2] == ["'=1+1", '\'@sum, "of" 数\x0b字']
     cell = openpyxl.load_workbook(tmp_path / "trees.xlsx").active["A2"]
     assert (cell.value, cell.data_type) == ("=1+1", "s")
+
+
+def test_generate_replaces_only_its_own_output(drafts, jsonl, tmp_path):
+    pool, output = jsonl(ROWS, "pool.jsonl"), str(tmp_path / "trees.csv")
+    before = Path(pool).read_bytes()
+    assert ce_eval(["generate", drafts, "--pool", pool, "--output", pool, "--overwrite"]) == 2
+    assert ce_eval(["generate", drafts, "--output", pool, "--overwrite"]) == 2 and Path(pool).read_bytes() == before
+    assert [ce_eval(["generate", drafts, "--output", output, "--overwrite"]) for _ in range(2)] == [0, 0]
+    assert ce_eval(["generate", drafts, "--pool", output, "--output", output, "--overwrite"]) == 2
+    for ending in ("progress", "lock"):
+        (tmp_path / f"{ending}.csv.{ending}").write_text("mine")
+        assert ce_eval(["generate", drafts, "--output", str(tmp_path / f"{ending}.csv")]) == 2
+        assert (tmp_path / f"{ending}.csv.{ending}").read_text() == "mine"
+
+
+def test_the_trainer_refuses_idle_flags_and_a_strangers_file(tmp_path, capsys):
+    (tmp_path / "tdgm.safetensors").write_text("mine")
+    (tmp_path / "a.yaml").write_text("language: english")
+    for flags, message in [
+        (["--pool", "full"], "--pool needs --terms hownet"),
+        (["--config", str(tmp_path / "a.yaml")], "invalid choice: 'english'"),
+        (["--output_dir", str(tmp_path), "--overwrite_output_dir"], "another program wrote it"),
+    ]:
+        assert main(flags) == 2 and message in capsys.readouterr().err

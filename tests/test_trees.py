@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from ce_tasks.errors import InputError
 from ce_tasks.sememe import hownet, kdml, metrics, quintuple
+from ce_tasks.sememe.formats import FORMATS
 from ce_tasks.sememe.inventory import Inventory
 from ce_tasks.sememe.tree import Node, Tree
 
@@ -33,7 +34,7 @@ def scored(output, gold, inventory=None):
 @given(trees())
 def test_both_formats_round_trip(tree):
     assert [shape(parsed) for parsed in kdml.parse(kdml.write(tree))] == [shape(tree)]
-    assert shape(quintuple.read(quintuple.write(tree)).tree) == shape(tree)
+    assert shape(FORMATS["quintuple"].read(quintuple.write(tree)).tree) == shape(tree)
     assert scored(quintuple.write(tree), kdml.write(tree)) == [1] * 5
 
 
@@ -64,7 +65,7 @@ def test_the_documented_example():
         ("no tree here", PLACE, [0, 0, 0, 0, 0]),
         ("<0,place|地方,none,-1,root>", PLACE, [0, 1 / 2, 0, 1, 1]),
         ("", "{a|甲}", [1, 0, 1, 0, 0]),
-        ("<0,b|乙,none,-1,root><1,a|甲,r,0,b|乙> no: <0,a|甲,none,-1,root>", "{a|甲}", [1] * 5),
+        ("<0,b|乙,none,-1,root><1,a|甲,r,0,b|乙> no. Quintuples: <0,a|甲,none,-1,root>", "{a|甲}", [1] * 5),
         ("< 0，a | 甲、 none, -1, root >、<1, b, r, 0, 甲>", "{a|甲:r={b|乙}}", [1] * 5),
         ("<0,a|甲,none,-1,root><1,b|乙,r,0,x|丙><1,b|乙,0,a|甲><x,b|乙,r,0,a|甲>", "{a|甲}", [1] * 5),
         ("<0,a|甲,none,-1,root>" + "<1,b|乙,r,0,a|甲>" * 3, "{a|甲:r={b|乙}}", [1 / 2, 2 / 3, 1 / 2, 1, 1]),
@@ -78,7 +79,7 @@ def test_scores(output, gold, expected):
 
 
 def test_the_parent_is_the_latest_node_of_that_depth_and_name():
-    tree = quintuple.read("<0,a,none,-1,root><1,b,x,0,a><1,b,y,0,a><1,d,z,0,a><2,c,r,1,b>").tree
+    tree = FORMATS["quintuple"].read("<0,a,none,-1,root><1,b,x,0,a><1,b,y,0,a><1,d,z,0,a><2,c,r,1,b>").tree
     assert kdml.write(tree) == "{a:x={b},y={b:r={c}},z={d}}"
 
 

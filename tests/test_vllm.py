@@ -86,7 +86,7 @@ def test_the_served_adapter_agrees_with_hf_by_the_printed_command_and_as_an_api(
         try:
             printed = server.stdout.readline().strip()
             assert "max_length=2048" in printed
-            more = f"--limit 2 --gen_kwargs max_gen_toks=48 --log_samples --output_path {shlex.quote(str(tmp_path))}"
+            more = f"--limit 2 --gen_kwargs max_gen_toks=48 --predict_only --output_path {shlex.quote(str(tmp_path))}"
             path = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
             subprocess.run(f"{printed} {more}", shell=True, check=True, env=os.environ | path)
             for task in ("conceptenrich", "sememe_quintuple"):

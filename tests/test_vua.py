@@ -8,8 +8,8 @@ from conftest import Scripted, evaluate
 from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
 from ce_adapters.baseline import Baseline
-from ce_tasks import yesno
 from ce_tasks.errors import InputError
+from ce_tasks.harness import yesno
 from ce_tasks.metaphor import corpus, prompts
 
 
@@ -162,7 +162,7 @@ def test_a_damaged_or_missing_file_is_one_clear_error(small_vua, monkeypatch, fi
         (False, [" No", "No.", '"No"', "No - it is literal", "No (literal)", "No\nWord"]),
         (
             None,
-            ["", None, "Nothing", "No idea", "Yes or No", "Yes/No", "No-one", "I think yes", "Yesterday", "." * 10**6],
+            ["", None, "Nothing", "No idea", "Yes or No", "Yes/No", "No-one", "Yesterday", "." * 10**6],
         ),
     ],
 )

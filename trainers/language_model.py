@@ -14,7 +14,7 @@ from tqdm import tqdm
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from ce_tasks.errors import InputError
-from ce_tasks.prompting import Layout
+from ce_tasks.harness.prompting import Layout
 from trainers import packing
 from trainers.kernels import speed_up
 from trainers.packing import Batch, Tokens

@@ -41,6 +41,17 @@ def read(path: Path, version: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return facts, tensors
 
 
+def require_ours(path: Path) -> None:
+    """A file of that name that `write` did not make is never replaced."""
+    try:
+        with safe_open(path, "pt") as file:
+            is_ours = "facts" in (file.metadata() or {})
+    except (OSError, SafetensorError):
+        is_ours = False
+    if not is_ours:
+        raise InputError(f"{path} is damaged, or another program wrote it. Move it, or choose another --output_dir")
+
+
 def cached(path: Path, kind: type[S], make: Callable[[], S]) -> S:
     """A second run waits for the first one's result."""
     with FileLock(path.with_suffix(".lock")):

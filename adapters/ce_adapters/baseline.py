@@ -6,6 +6,7 @@ from typing import Any
 
 from lm_eval.api.instance import Instance
 
+from ce_adapters.arguments import refuse_unknown
 from ce_adapters.promptless import Promptless
 from ce_tasks.metaphor import corpus
 from ce_tasks.metaphor.lookup import Lookup
@@ -19,8 +20,9 @@ class Baseline(Promptless):
     NAME = "ce-baseline"
     TASKS = "conceptenrich, vua and sememe"
 
-    def __init__(self, **_: Any) -> None:
+    def __init__(self, **others: Any) -> None:
         super().__init__()
+        refuse_unknown(self.NAME, others, type(self))
         self._lookup = cache(lambda subset, split: Lookup(corpus.training(subset, split)))
 
     def log_odds(self, requests: list[Instance]) -> list[float]:

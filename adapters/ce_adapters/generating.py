@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -15,13 +16,15 @@ from lm_eval.utils import simple_parse_args_string
 from tqdm import tqdm
 
 from ce_adapters.loading import load
-from ce_adapters.ownership import identity
 from ce_tasks.cache import exclusively
 from ce_tasks.errors import InputError
 from ce_tasks.files.records import read_records
+from ce_tasks.files.rows import RowReader
 from ce_tasks.files.writing import require_writable, write_rows
+from ce_tasks.harness.cache_owner import identity
+from ce_tasks.harness.generation import count_cuts
+from ce_tasks.harness.prompting import Layout, Window
 from ce_tasks.hashing import fingerprint
-from ce_tasks.prompting import Layout, Window
 from ce_tasks.sememe import constraint, hownet, kdml
 from ce_tasks.sememe.formats import FORMATS, FormatName
 from ce_tasks.sememe.grammar import grammar
@@ -29,11 +32,12 @@ from ce_tasks.sememe.prompts import Prompt
 from ce_tasks.sememe.records import Draft, Entry, Glossary, Language, Term, require_language
 from ce_tasks.sememe.source import Source
 from ce_tasks.sememe.tree import Tree
+from ce_tasks.weights import weights_hash
 from trainers.tdgm.model import FILE, TDGM
 from trainers.tdgm.store import trained
-from trainers.weights import weights_hash
 
 EXAMPLES = 5
+_ADDED = ("tree", "confidence", "neighbours")
 _AT_ONCE = {"tdgm": 1024, "language model": 64}
 """The most terms that an interruption loses."""
 
@@ -44,6 +48,7 @@ class Recipe:
 
     model: str = "ce-tdgm"
     model_args: str = ""
+    gen_kwargs: str = ""
     pool: str | None = None
     tdgm: str | None = None
     language: Language = "en"
@@ -68,7 +73,8 @@ class _Writer:
     def __init__(self, recipe: Recipe, own: Sequence[Term]) -> None:
         self._recipe = recipe
         self.alone = recipe.model == "ce-tdgm"
-        if self.alone and (recipe.model_args or recipe.constrained or recipe.apply_chat_template):
+        flags = (recipe.model_args, recipe.gen_kwargs, recipe.constrained, recipe.apply_chat_template)
+        if self.alone and (any(flags) or recipe.format != "quintuple"):
             raise InputError("ce-tdgm takes none of a language model's flags. Name a trained one with --tdgm DIR")
         if recipe.tdgm and recipe.pool:
             raise InputError("--tdgm brings its own pool, so leave out --pool")
@@ -115,19 +121,25 @@ class _Writer:
         model = load(name, arguments)
         layout = Layout(None, model.apply_chat_template if recipe.apply_chat_template else None, multiturn=True)
         window = Window.find(arguments, model)
-        settings = self._prompt.generation({"do_sample": False}, window)
-        budget = window.budget(None, settings["max_gen_toks"])
+        generation = self._prompt.generation(simple_parse_args_string(recipe.gen_kwargs), model, layout, window)
+        settings, budget = generation.settings, window.budget(None, generation.limit)
         pool = self._tdgm.pool
-        inventory = hownet.inventory() if recipe.pool == "hownet" else Glossary("", pool).inventory()
+        inventory = Glossary("", pool).inventory(hownet.inventory().sememes if recipe.pool == "hownet" else None)
         if recipe.constrained:
             constraint.require_support(model, layout)
             settings = constraint.under(grammar(self._prompt, [gold for term in pool for gold in term.golds]), settings)
 
+        tally: Counter[str] = Counter()
+
         def ask(batch: Sequence[Entry], shots: Sequence[list[Term]]) -> list[tuple[Tree, list[Term]]]:
             prompts = [self._prompt.fitted(*case, layout, window, budget) for case in zip(batch, shots, strict=True)]
             requests = [Instance("generate_until", {}, (text, dict(settings)), 0) for text, _ in prompts]
-            outputs = model.generate_until(requests, disable_tqdm=True)
-            trees = (FORMATS[recipe.format].read(output or "", inventory.repair).tree for output in outputs)
+            texts = model.generate_until(requests, disable_tqdm=True)
+            outputs = [generation.read(prompt, text) for (prompt, _), text in zip(prompts, texts, strict=True)]
+            answers = (FORMATS[recipe.format].read(output.text, inventory.repair) for output in outputs)
+            trees = [inventory.repair_roles(answer.tree) for answer in answers]
+            tally.update(terms=len(batch), unanswered=count_cuts(outputs, [bool(tree.nodes) for tree in trees])[-1])
+            generation.require_room(recipe.model, tally["unanswered"], tally["terms"])
             return [(_writable(tree), own[:kept]) for tree, own, (_, kept) in zip(trees, shots, prompts, strict=True)]
 
         return ask
@@ -141,11 +153,24 @@ def _writable(tree: Tree) -> Tree:
     return Tree()
 
 
+def _require_replaceable(output: Path, inputs: Sequence[Path], overwrite: bool) -> None:
+    if any(file.exists() and output.samefile(file) for file in inputs):
+        raise InputError(f"{output} is read by this command. Choose another --output")
+    try:
+        rows = RowReader(output, Draft.column, _ADDED).read()
+    except InputError:
+        rows = []
+    if not rows or any(name not in (*_ADDED, *Entry.model_fields, "") for row in rows for name, _ in row.cells):
+        raise InputError(f"{output} exists, and is not as `ce-eval generate` writes it. Choose another --output")
+    if not overwrite:
+        raise InputError(f"{output} exists. Choose another --output, or add --overwrite")
+
+
 def generate(terms: Path, output: Path, recipe: Recipe, overwrite: bool = False) -> None:
     """Finished terms are noted beside the output as they come, so the same command goes on where it stopped."""
     require_writable(output)
-    if output.exists() and (not overwrite or output.samefile(terms)):
-        raise InputError(f"{output} exists. Choose another --output{'' if overwrite else ', or add --overwrite'}")
+    if output.exists():
+        _require_replaceable(output, [terms, Path(recipe.pool or terms).expanduser()], overwrite)
     drafts = read_records(terms, Draft, recipe.encoding)
     entries = [Entry(**draft.model_dump()) for draft in drafts if not draft.tree]
     if not entries:
@@ -157,6 +182,9 @@ def generate(terms: Path, output: Path, recipe: Recipe, overwrite: bool = False)
     output.parent.mkdir(parents=True, exist_ok=True)
     journal, lock = (output.with_name(f"{output.name}.{ending}") for ending in ("progress", "lock"))
     with exclusively(output, lock), journal.open("a+b") as notes:
+        notes.seek(0)
+        if not b'\n{"'.startswith(notes.read(3)):
+            raise InputError(f"{journal} is not this command's record of its progress. Choose another --output")
         notes.seek(0)
         done = {}
         for line in notes:

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from ce_tasks.cache import cache_dir, whole
 from ce_tasks.errors import InputError
 from ce_tasks.hashing import fingerprint
-from trainers.weights import require_applied, weights_hash
+from ce_tasks.weights import require_applied, weights_hash
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The values that vLLM allows for max_lora_rank."""

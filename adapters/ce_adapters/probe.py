@@ -4,8 +4,9 @@ from typing import Any
 
 from lm_eval.api.instance import Instance
 
+from ce_adapters.arguments import refuse_unknown
 from ce_adapters.promptless import Promptless
-from ce_tasks.errors import InputError, refuse
+from ce_tasks.errors import InputError
 from trainers.probe.probe import Probe, Use
 
 
@@ -25,8 +26,7 @@ class ProbeModel(Promptless):
         **others: Any,
     ) -> None:
         super().__init__()
-        unknown = sorted(others.keys() - {"batch_size", "max_batch_size"})
-        refuse(self.NAME, [f"{name} is not one of its arguments" for name in unknown])
+        refuse_unknown(self.NAME, others, type(self))
         if not pretrained:
             raise InputError("ce-probe needs --model_args pretrained=MODEL")
         self.probe = Probe(pretrained, peft, str(revision), dtype, device, seed, probe)

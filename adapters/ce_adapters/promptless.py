@@ -5,14 +5,22 @@ from typing import Any, ClassVar, NoReturn
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
 
-from ce_tasks import yesno
 from ce_tasks.errors import InputError
+from ce_tasks.harness import yesno
 
 
 class Promptless(LM):
     NAME: ClassVar[str]
     TASKS: ClassVar[str]
     reads_prompts = False
+    tokenizer_name = ""
+
+    def apply_chat_template(self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True) -> str:
+        """So that the command for a chat model serves here too. The prompt is only logged."""
+        return "\n\n".join(turn["content"] for turn in chat_history)
+
+    def chat_template(self, chat_template: bool | str = False) -> None:
+        """None, so that the results claim no template."""
 
     def log_odds(self, requests: list[Instance]) -> list[float]:
         """Of Yes, for each request's question."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from lm_eval.api.instance import Instance
 
+from ce_adapters.arguments import refuse_unknown
 from ce_adapters.promptless import Promptless
 from ce_tasks.errors import refuse
 from ce_tasks.sememe.formats import FORMATS
@@ -23,8 +24,7 @@ class TreeModel(Promptless):
     def __init__(self, pretrained: str | None = None, **others: Any) -> None:
         """By default, a model is trained on each task's own pool."""
         super().__init__()
-        unknown = sorted(others.keys() - {"batch_size", "max_batch_size", "device"})
-        refuse(self.NAME, [f"{name} is not one of its arguments" for name in unknown])
+        refuse_unknown(self.NAME, others, type(self))
         self._model = TDGM.load(Path(pretrained, FILE).expanduser()) if pretrained else None
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:

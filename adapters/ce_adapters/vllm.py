@@ -12,7 +12,7 @@ from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, StructuredOutputsParams
 
 from ce_adapters import lora
 from ce_adapters.batching import Batching, TokenRequest, in_parts
-from ce_adapters.ownership import OwnsCache
+from ce_tasks.harness.cache_owner import OwnsCache
 
 _BLOCK = 32
 """vLLM caches whole blocks, so a request runs up to this many shared tokens again."""

@@ -1,12 +1,16 @@
 """How a concept is asked about. An item's score is the first request's log-likelihood less the second's."""
 
+import re
 from typing import Any, Literal
 
-from ce_tasks import yesno
 from ce_tasks.concepts.articles import with_article
-from ce_tasks.prompting import Layout
+from ce_tasks.harness import yesno
+from ce_tasks.harness.prompting import Layout
 
 Style = Literal["likelihood", "yesno", "defined"]
+
+NEXT_QUESTION = re.compile(r"(?m)^Is .{1,200}? an example of .{1,200}?\?")
+"""How `question` begins."""
 
 _NAMED = "An example of {a_concept} is"
 _UNNAMED = "An example is"

@@ -1,6 +1,7 @@
 """Writes a table for people and programs. Text stays text in a spreadsheet."""
 
 import csv
+import io
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -21,20 +22,25 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """The rows have the same columns. In a spreadsheet a list is one cell."""
     require_writable(path)
     suffix = path.suffix.lower()
-    grid = [
-        list(rows[0]),
-        *(["; ".join(cell) if isinstance(cell, list) else cell for cell in row.values()] for row in rows),
-    ]
     with whole(path) as draft:
         if suffix == ".jsonl":
             draft.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
         elif suffix == ".xlsx":
-            _workbook(grid).save(draft)
+            _workbook(_grid(rows)).save(draft)
         else:
-            with draft.open("w", encoding="utf-8-sig", newline="") as file:  # Excel reads UTF-8 only with the mark.
-                csv.writer(file, "excel-tab" if suffix == ".tsv" else "excel").writerows(
-                    map(_inert, row) for row in grid
-                )
+            draft.write_bytes(delimited_text(rows, "\t" if suffix == ".tsv" else ",").encode())
+
+
+def delimited_text(rows: Sequence[Mapping[str, Any]], delimiter: str = ",") -> str:
+    text = io.StringIO()
+    text.write("\ufeff")  # Excel reads UTF-8 only with the mark.
+    csv.writer(text, delimiter=delimiter).writerows(map(_inert, row) for row in _grid(rows))
+    return text.getvalue()
+
+
+def _grid(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
+    cells = (["; ".join(cell) if isinstance(cell, list) else cell for cell in row.values()] for row in rows)
+    return [list(rows[0]), *cells]
 
 
 def _inert(cell: Any) -> Any:

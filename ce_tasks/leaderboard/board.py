@@ -21,8 +21,11 @@ from ce_tasks.leaderboard.items import Items
 from ce_tasks.leaderboard.models import plain, row_names
 from ce_tasks.leaderboard.runs import Run, read_folder
 from ce_tasks.leaderboard.samples import Samples, read_samples
+from ce_tasks.metaphor.corpus import GENRES
+from ce_tasks.sememe.breakdowns import DOMAINS
 
 _USUAL = {"split": "test", "constrained": "False"}
+_OUR_GROUPS = {*GENRES, *DOMAINS, "seen", "unseen"}
 _VUA_TEST_TEXTS = 10
 """The effective number of the 27, for runs without samples."""
 
@@ -40,7 +43,8 @@ class Row:
     model: str
     seeds: int
     setup: str
-    """Chat template, precision and dropped examples."""
+    """Chat template, precision and dropped examples, and the items that have no answer."""
+    answered: float | None
     scores: dict[str, Score | None] = field(default_factory=dict)
     groups: dict[str, dict[str, Score | None]] = field(default_factory=dict)
     roc: list[list[float]] | None = None
@@ -103,11 +107,12 @@ def build(folder: Path, third_party_text: bool = True) -> tuple[Board, list[str]
             rows[name][read.run.model.seed] = read
         sides = {name: list(seeds.values()) for name, seeds in rows.items()}
         first = reads[0].run
+        shows_text = third_party_text or first.bundled
         items = next((Items(first.family, read.samples) for read in reads if read.samples), None)
-        board.columns.append(_column(first, setting, sides, items))
+        board.columns.append(_column(first, setting, sides, items, shows_text))
         limits.append(first.family.documents if first.limited else None)
         board.notes += _doubts(first.task, sides)
-        packed.append(_packed(items, sides) if items and (third_party_text or first.bundled) else "")
+        packed.append(_packed(items, sides) if items and shows_text else "")
         if items and first.family.name == "conceptenrich":
             concepts |= {taught_key(doc["concept"], doc["new_definition"]) for doc in items.docs}
     for model in (run.model for run in runs):
@@ -142,13 +147,17 @@ def _columns(runs: Sequence[Run], folder: Path, notes: list[str]) -> Iterator[tu
             yield dict(own[0].setting) | ({"selection": selection} if selection else {}), reads
 
 
-def _column(first: Run, setting: dict[str, str], sides: Mapping[str, list[_Read]], items: Items | None) -> Column:
+def _column(
+    first: Run, setting: dict[str, str], sides: Mapping[str, list[_Read]], items: Items | None, shows_text: bool
+) -> Column:
     family = first.family
-    rows = {name: Row(name, len(seeds), _setup([read.run for read in seeds])) for name, seeds in sides.items()}
+    rows = {name: Row(name, len(seeds), _setup(seeds), _answered(seeds)) for name, seeds in sides.items()}
     clusters = first.documents
     if family.name == "vua":
         clusters = _VUA_TEST_TEXTS * (setting["split"] == "test" and not first.limited)
     groups = items.groups() if items and family.name != "conceptenrich" else {}
+    if not shows_text:  # The names of a user's domains are that file's text too.
+        groups = {name: count for name, count in groups.items() if name in _OUR_GROUPS}
     differences = {}
     for metric in family.metrics:
         estimates = {name: [_estimate(read, metric) for read in seeds] for name, seeds in sides.items()}
@@ -181,14 +190,29 @@ def _score(found: Interval | None, rank: list[int] | None = None) -> Score | Non
     return Score(found.value, min(found.margin, max(found.value, 1 - found.value)) if found.margin else None, rank)
 
 
-def _setup(seeds: Sequence[Run]) -> str:
-    dropped = sum(run.scores.get("examples_dropped", Estimate()).value or 0 for run in seeds) / len(seeds)
-    parts = [
-        "chat template" * seeds[0].model.chat,
-        seeds[0].model.precision,
-        f"{dropped:.2g} examples dropped" * bool(dropped),
-    ]
-    return ", ".join(filter(None, parts))
+def _setup(seeds: Sequence[_Read]) -> str:
+    model = seeds[0].run.model
+    parts = ["chat template"] if model.chat else []
+    if model.precision:
+        parts.append(model.precision)
+    if dropped := _mean(seeds, "examples_dropped"):
+        parts.append(f"{dropped:.2g} examples dropped")
+    if (answered := _answered(seeds)) is not None and answered < 1:
+        parts.append(f"{100 * (1 - answered):.3g}% unanswered")
+    if cut := _mean(seeds, "hit_token_limit"):
+        parts.append(f"{100 * cut:.3g}% at the token limit")
+    return ", ".join(parts)
+
+
+def _answered(seeds: Sequence[_Read]) -> float | None:
+    if shares := [read.samples.answered for read in seeds if read.samples]:
+        return sum(shares) / len(shares)
+    return _mean(seeds, "answered" if "answered" in seeds[0].run.scores else "parsed")
+
+
+def _mean(seeds: Sequence[_Read], metric: str) -> float | None:
+    values = [value for read in seeds if (value := read.run.scores.get(metric, Estimate()).value) is not None]
+    return sum(values) / len(values) if values else None
 
 
 def _doubts(task: str, sides: Mapping[str, list[_Read]]) -> Iterator[str]:

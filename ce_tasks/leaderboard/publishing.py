@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -10,37 +9,27 @@ from typing import Any
 
 from jinja2 import Environment
 
-from ce_tasks.cache import whole
-from ce_tasks.errors import InputError
-from ce_tasks.files.writing import write_rows
-from ce_tasks.leaderboard import tables
+from ce_tasks.files.writing import delimited_text
+from ce_tasks.leaderboard import outputs, tables
 from ce_tasks.leaderboard.board import build
 
 FORMAT = 1
 _PAGE = Path(__file__).parent / "page"
-_OURS = b'<meta name="generator" content="lm-eval-concepts">'
-
-
-def require_ours(output: Path) -> None:
-    """A web site's own index.html is not ours to replace."""
-    if (index := output / "index.html").exists() and _OURS not in index.read_bytes():
-        raise InputError(f"{index} is not a leaderboard. Choose another --output")
 
 
 def publish(results: Path, output: Path, third_party_text: bool = True) -> None:
-    require_ours(output)
-    board, items = build(results, third_party_text)
+    outputs.require_ours(output)
+    if not third_party_text:
+        outputs.require_no_third_party_samples(output)
+    board, items = build(outputs.results_folder(results), third_party_text)
     data = {"format": FORMAT, **asdict(board), "papers": [table._asdict() for table in tables.published(board)]}
     texts = {
+        "leaderboard.csv": delimited_text(tables.records(board)),
         "leaderboard.md": tables.markdown(board),
         "leaderboard.tex": tables.latex(board),
-        "leaderboard.json": json.dumps(data, ensure_ascii=False) + "\n",
         "index.html": _page(data | {"remarks": tables.remarks(board)}, items, third_party_text),
     }
-    write_rows(output / "leaderboard.csv", tables.records(board))
-    for name, text in texts.items():
-        with whole(output / name) as draft:
-            draft.write_text(text, encoding="utf-8")
+    outputs.write(output, data, texts)
     tables.show(board)
     print(f"The page is {output / 'index.html'}", file=sys.stderr)
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from ce_tasks.cache import is_draft
 from ce_tasks.errors import InputError, describe, require_format
 from ce_tasks.files.limits import MAX_FILE_BYTES
 from ce_tasks.hashing import fingerprint
 from ce_tasks.intervals import Estimate
 from ce_tasks.leaderboard.families import Family, family
 from ce_tasks.leaderboard.models import Model, plain
-from ce_tasks.options import FILES
 
 MANIFEST = "ce_run.json"
 """Lists the folders under RUNS that belong to the latest `ce-eval run`."""
@@ -23,6 +23,11 @@ RUNS = "runs"
 FORMAT = 1
 
 _NAME = re.compile(r".*_(\d{4}-\d\d-\d\dT[\d.-]+)\.json|results.*\.json")
+_BUNDLED_UP_TO_0_2 = {
+    *("03c0b53e8ec83cef", "246edf492cf1d566", "31130d18aec82c62", "3d2680471a9dde4b", "4ce52b6acf947ddf"),
+    *("8720f8e7b4f965d1", "b12daf31dabbd66a", "bc278e5d83402946", "c8c0612b647f0664", "dc68df04ab39f5c7"),
+}
+"""The data hashes of the bundled sets, for results that do not declare whether their text is third-party."""
 
 
 class _Count(BaseModel):
@@ -33,6 +38,13 @@ class _Count(BaseModel):
 class _Task(BaseModel):
     metadata: dict[str, Any] = {}
     num_fewshot: int | None = None
+    output_type: str = ""
+
+    def family(self, task: str) -> Family | None:
+        """A user's variant may have any name, so the results record its benchmark. Those of 0.2.0 do not."""
+        if "data_sha256" not in self.metadata:
+            return None
+        return family(self.metadata.get("benchmark", task), self.output_type == "generate_until")
 
 
 class _Results(BaseModel):
@@ -97,7 +109,7 @@ def read_file(file: Path, listed: Mapping[str, Any]) -> tuple[list[Run], list[st
             raise ValueError("it is too large")
         found = _Results.model_validate(json.loads(file.read_bytes()))
         model = Model.of(found.config, found.chat_template is not None, found.date, listed)
-        kinds = {task: family(task) if "data_sha256" in own.metadata else None for task, own in found.configs.items()}
+        kinds = {task: own.family(task) for task, own in found.configs.items()}
         runs = [_run(file, found, model, task, kind) for task, kind in kinds.items() if kind]
     except ValidationError as error:
         raise InputError(plain(describe(error)[0])) from None
@@ -109,17 +121,22 @@ def read_file(file: Path, listed: Mapping[str, Any]) -> tuple[list[Run], list[st
 
 
 def _files(folder: Path) -> Iterator[tuple[Path, Mapping[str, Any]]]:
-    """Hidden folders hold unfinished work, and those that a manifest leaves out hold work on older weights or data."""
-    manifests = {file.parent / RUNS: _manifest(file) for file in folder.rglob(MANIFEST)}
+    """A folder that a manifest leaves out holds work on older weights or data."""
+    manifests = {file.parent / RUNS: read_manifest(file) for file in folder.rglob(MANIFEST)}
     for file in sorted(folder.rglob("*.json")):
-        if _NAME.fullmatch(file.name) and not any(part.startswith(".") for part in file.relative_to(folder).parts):
+        if _NAME.fullmatch(file.name) and not any(map(_is_stray, file.relative_to(folder).parts)):
             if file.parent.parent not in manifests:
                 yield file, {}
             else:
                 yield from ((file, one) for one in manifests[file.parent.parent] if one["folder"] == file.parent.name)
 
 
-def _manifest(file: Path) -> list[dict[str, Any]]:
+def _is_stray(name: str) -> bool:
+    """Unfinished work, and the copies that Jupyter and macOS make. lm-eval saves ./model under `.__model`."""
+    return is_draft(name) or name == ".ipynb_checkpoints" or bool(re.match(r"\._(?!_)", name))
+
+
+def read_manifest(file: Path) -> list[dict[str, Any]]:
     try:
         manifest = json.loads(file.read_bytes())
         version, runs = (
@@ -127,7 +144,9 @@ def _manifest(file: Path) -> list[dict[str, Any]]:
             [{key: one[key] for key in ("folder", "name", "training")} for one in manifest["runs"]],
         )
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{file} is damaged. `ce-eval run` writes it again, and reuses the finished work") from None
+        raise InputError(
+            f"{file} is damaged or not ours. Once it is moved away, `ce-eval run` writes it again"
+        ) from None
     require_format(file, version, FORMAT)
     return runs
 
@@ -149,7 +168,7 @@ def _run(file: Path, found: _Results, model: Model, task: str, kind: Family) -> 
         "data": metadata["data_sha256"][:12],
         kind.documents: f"{count.effective} of {count.original}" if limited else count.original,
         "shots": shots,
-        **{name: metadata.get(name) for name in kind.options.model_fields if name not in FILES},
+        **{name: metadata.get(name) for name in kind.options.compared()},
         "few-shot seed": found.config.get("fewshot_seed") if seeded else None,
         "system instruction": found.system_instruction_sha and found.system_instruction_sha[:8],
         "generation settings": fingerprint(found.config["gen_kwargs"])[:8]
@@ -165,7 +184,7 @@ def _run(file: Path, found: _Results, model: Model, task: str, kind: Family) -> 
         documents=min(count.effective, count.original),
         limited=limited,
         picked=limited and found.config.get("limit") is None,
-        bundled=kind.name != "vua" and task != "sememe_hownet" and not any(map(metadata.get, FILES)),
+        bundled=not metadata.get("third_party_text", metadata["data_sha256"][:16] not in _BUNDLED_UP_TO_0_2),
         scores=scores,
         date=found.date,
         file=file,

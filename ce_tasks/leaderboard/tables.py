@@ -81,6 +81,7 @@ def records(board: Board) -> list[dict[str, Any]]:
             "trained_on_concepts": row.model in board.trained,
             "setup": row.setup,
             "setting": [f"{name} {value}" for name, value in column.setting.items()],
+            "answered": row.answered,
         }
         for column in board.columns
         for row in column.rows

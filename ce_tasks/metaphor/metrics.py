@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ce_tasks import yesno
+from ce_tasks.harness import yesno
 from ce_tasks.intervals import Estimate, auc, ratio
 from ce_tasks.metaphor.corpus import GENRES
 
@@ -30,8 +30,9 @@ def observe(doc: dict[str, Any], answers: Sequence[bool | None], scores: Sequenc
 def statistics(written: bool, parts: Sequence[str] = _PARTS) -> dict[str, Callable[[list[Any]], Estimate]]:
     pooled: dict[str, Any] = ({} if written else {"auc": auc}) | {"acc": ratio, "f1": ratio}
     named = {name + part: statistic for part in parts for name, statistic in pooled.items()}
+    named["answered"] = ratio
     if written:
-        named["answered"] = ratio
+        named["hit_token_limit"] = ratio
     return {name: partial(_over_texts, statistic) for name, statistic in named.items()}
 
 

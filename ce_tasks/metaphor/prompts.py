@@ -4,16 +4,19 @@ What follows the word is run again for every target, so it is a question mark al
 """
 
 import random
+import re
 from collections.abc import Sequence
 
-from ce_tasks import yesno
 from ce_tasks.errors import InputError
+from ce_tasks.harness import yesno
 from ce_tasks.metaphor.corpus import Sentence
 
 PREAMBLE = (
     "A word is used metaphorically when its sense in the sentence differs from its more basic, concrete sense "
     "and is understood by comparison with it. Is the given word used metaphorically in its sentence? Answer Yes or No."
 )
+NEXT_QUESTION = re.compile(r"(?m)^Sentence: .*|Is this a metaphor: .{1,100}?\?")
+"""How the lines of `question` begin."""
 _EXAMPLE_WORDS = range(8, 26)
 """Long enough to give a context, and short enough for a small window."""
 

@@ -1,23 +1,25 @@
 """The VUA tasks. A document is a sentence, so --limit keeps or drops its targets together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ce_tasks import yesno
+from ce_tasks.harness import yesno
+from ce_tasks.harness.generation import count_cuts
+from ce_tasks.harness.prompting import Layout, Window
+from ce_tasks.harness.task import Doc, PooledTask, Statistic
 from ce_tasks.hashing import fair_order, fingerprint
 from ce_tasks.metaphor import corpus, metrics, prompts
 from ce_tasks.metaphor.lookup import Lookup
-from ce_tasks.options import Options
-from ce_tasks.prompting import Layout, Window
-from ce_tasks.task import Doc, PooledTask, Statistic
+from ce_tasks.metaphor.options import MetaphorOptions
 
 
-class MetaphorTask(PooledTask[Options]):
-    OPTIONS = Options
+class MetaphorTask(PooledTask[MetaphorOptions]):
+    BENCHMARK = "vua"
+    OPTIONS = MetaphorOptions
+    VERSION = 2
 
-    def load(self, subset: corpus.Subset = "allpos", **_: Any) -> tuple[list[Doc], str]:
-        split = self.options.split
-        self._subset = subset
+    def load(self) -> tuple[list[Doc], str]:
+        split, subset = self.options.split, self.options.subset
         lookup = Lookup(corpus.training(subset, split))
         sentences = fair_order(
             corpus.sentences(subset, split), name=lambda one: (one.text, one.number), group=lambda one: one.text
@@ -41,7 +43,7 @@ class MetaphorTask(PooledTask[Options]):
 
     def prepare(self, docs: list[Doc], layout: Layout, window: Window) -> None:
         count = self.config.num_fewshot or 0
-        self._shots = prompts.examples(corpus.labelled(self._subset), count, self.seed) if count else []
+        self._shots = prompts.examples(corpus.labelled(self.options.subset), count, self.seed) if count else []
 
     def requests(self, doc: Doc, layout: Layout, window: Window) -> Iterator[tuple[Any, Any]]:
         for target in doc["targets"]:
@@ -51,9 +53,16 @@ class MetaphorTask(PooledTask[Options]):
 
     def observe(self, doc: Doc, results: list[Any]) -> Mapping[str, Any]:
         if self.written:
-            return metrics.observe(doc, [yesno.read(output) for output in results])
-        scores = yesno.differences([loglikelihood for loglikelihood, _ in results])
-        return metrics.observe(doc, [score > 0 for score in scores], scores)
+            answers = self.read_yes_or_no(doc, results, prompts.NEXT_QUESTION)
+            cuts = count_cuts(results, [answer is not None for answer in answers])
+            return metrics.observe(doc, answers) | {"hit_token_limit": [doc["text"], *cuts]}
+        loglikelihoods = [loglikelihood for loglikelihood, _ in results]
+        scores = yesno.differences(loglikelihoods)
+        pairs = zip(scores, yesno.are_numbers(loglikelihoods), strict=True)
+        return metrics.observe(doc, [score > 0 if is_number else None for score, is_number in pairs], scores)
 
     def statistics(self) -> Mapping[str, Statistic]:
         return metrics.statistics(self.written)
+
+    def breakdowns(self) -> Iterable[str]:
+        return sorted(self.statistics().keys() - metrics.statistics(self.written, [""]).keys())

@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
-from ce_tasks.sememe.kdml import TO_ASCII
-from ce_tasks.sememe.tree import NO_ROLE, Answer, Node, Repair, Tree, tidy_label
+from ce_tasks.sememe.tree import NO_ROLE, Answer, Mention, Node, Repair, Tree, tidy_label
 
 MAX_READ = 100_000
-"""The last characters of an answer that are read. HowNet's longest tree has a small part of that."""
+"""The last characters of a text that are searched. HowNet's longest tree has a small part of that."""
 
 # A blank line, or a line of prose, ends whatever an earlier attempt left open.
 _PROSE = r"""(?P<prose>\n(?=[ \t\r]*+\n|[^\s{}\[\]"',:=])(?![^\n{}=]{1,40}+=))"""
@@ -17,7 +17,7 @@ _KDML = re.compile(
     rf'(?P<open>\{{)(?P<label>[^{{}}<>:,;="\n]*+)|(?P<close>\}})|(?P<role>\w++)\s*+=|"(?P<quoted>[^{{}}"\n]*+)"'
     rf"|(?P<next>[:,])|{_PROSE}|(?P<junk>\w++|\S)"
 )
-_WORD = r"""(?P<word>"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|[^\s\[\]{}:,][^\n\[\]{}:,]*+)"""
+_WORD = r"""(?P<word>"(?:[^"\\\n\[\]{}]|\\.)*+"|'[^'\n\[\]{}]*+'|[^\s\[\]{}:,][^\n\[\]{}:,]*+)"""
 _LIST = re.compile(rf"(?P<open>\[)|(?P<close>\])|{_PROSE}|{_WORD}")
 _JSON = re.compile(rf"(?P<open>\{{)|(?P<close>\}})|(?P<colon>:)|{_PROSE}|{_WORD}")
 
@@ -27,6 +27,7 @@ class _Part:
     """What one pair of brackets holds. Without a label or a role it is malformed."""
 
     parent: int
+    start: int = 0
     label: str = ""
     role: str = NO_ROLE
     words: list[str] = field(default_factory=list)
@@ -36,32 +37,35 @@ class _Part:
     """In KDML, that of the next child."""
 
 
-def read_kdml(text: str, repair: Repair = str) -> Answer:
+def find_kdml(text: str) -> list[Mention]:
     parts: list[_Part] = []
     for token, around in _scan(_KDML, text, parts):
         kind = token.lastgroup
         if kind == "label" and token.end() < token.endpos:  # One that the token limit cut stays empty.
             parts[-1].label, parts[-1].role = token["label"], around.next_role if around else NO_ROLE
-        elif around and kind == "quoted":
-            parts.append(_Part(around.index, token["quoted"], around.next_role))
+        elif around and kind == "quoted" and around.label:  # In a wrapper, it is a key.
+            parts.append(_Part(around.index, token.start(), token["quoted"], around.next_role))
         elif around:
             around.next_role = {"role": token["role"], "next": NO_ROLE}.get(kind or "", "")
-    return _assemble(parts, repair)
+    return _mentions(parts)
 
 
-def read_list(text: str, repair: Repair = str) -> Answer:
+def find_lists(text: str) -> list[Mention]:
     """`[root, [role, child, [role, grandchild]]]`"""
     parts: list[_Part] = []
     for token, around in _scan(_LIST, text, parts):
         if around and token.lastgroup == "word":
             around.words.append(_unquoted(token["word"]))
     for part in parts:
-        if len(words := [NO_ROLE] * (part.parent < 0) + part.words) == 2:
-            part.role, part.label = words
-    return _assemble(parts, repair)
+        if part.parent >= 0 and parts[part.parent].words:
+            if len(part.words) == 2:
+                part.role, part.label = part.words
+        elif part.words and part.words[:-1] in ([], [NO_ROLE]):  # A root has no role, or says so.
+            part.label = part.words[-1]
+    return _mentions(parts)
 
 
-def read_json(text: str, repair: Repair = str) -> Answer:
+def find_json(text: str) -> list[Mention]:
     """`{"sememe": root, "children": [{"role": role, "sememe": child, "children": [...]}]}`"""
     parts: list[_Part] = []
     word = key = ""
@@ -73,7 +77,7 @@ def read_json(text: str, repair: Repair = str) -> Answer:
             elif key == "role":
                 around.role = NO_ROLE if word in ("", "null") else word
         key = word.lower() if token.lastgroup == "colon" else ""
-    return _assemble(parts, repair)
+    return _mentions(parts)
 
 
 def write_list(tree: Tree) -> str:
@@ -107,7 +111,7 @@ def _nested(
 def _scan(tokens: re.Pattern[str], text: str, parts: list[_Part]) -> Iterator[tuple[re.Match[str], _Part | None]]:
     """Each token that closes nothing, with the innermost part that was open before it. Fills `parts`."""
     opened: list[int] = []
-    for token in tokens.finditer(text.rstrip()[-MAX_READ:].translate(TO_ASCII)):
+    for token in tokens.finditer(text, max(0, len(text) - MAX_READ)):
         around = parts[opened[-1]] if opened else None
         if token["prose"]:
             opened.clear()
@@ -116,27 +120,33 @@ def _scan(tokens: re.Pattern[str], text: str, parts: list[_Part]) -> Iterator[tu
                 parts[opened.pop()].closed = True
         else:
             if token["open"]:
-                parts.append(_Part(opened[-1] if opened else -1, index=len(parts)))
+                parts.append(_Part(opened[-1] if opened else -1, token.start(), index=len(parts)))
                 opened.append(len(parts) - 1)
             yield token, around
 
 
-def _assemble(parts: list[_Part], repair: Repair) -> Answer:
-    """The tree of the last root. A malformed part is dropped with all that it holds."""
-    root = next((at for at in reversed(range(len(parts))) if parts[at].parent < 0 and parts[at].label.strip()), None)
-    if root is None:
-        return Answer(Tree(), False)
+def _mentions(parts: list[_Part]) -> list[Mention]:
+    """A root is a part with a sememe that stands alone, or only in wrappers such as {"tree": ...}."""
+    members: dict[int, list[int]] = {}
+    root_of: dict[int, int] = {}
+    for at, part in enumerate(parts):
+        if part.parent in root_of:
+            root_of[at] = root_of[part.parent]
+            members[root_of[at]].append(at)
+        elif part.label.strip():
+            root_of[at], members[at] = at, []
+    return [Mention.at(parts[root].start, partial(_assemble, parts, root, own)) for root, own in members.items()]
+
+
+def _assemble(parts: list[_Part], root: int, members: list[int], repair: Repair) -> Answer:
+    """A malformed part is dropped with all that it holds."""
     nodes, places = [Node(repair(tidy_label(parts[root].label)))], {root: 0}
-    well_formed = parts[root].closed
-    for at, part in enumerate(parts[root + 1 :], root + 1):
-        if part.parent < 0:
-            break
+    for at in members:
+        part = parts[at]
         if part.parent in places and part.role and part.label.strip():
             places[at] = len(nodes)
             nodes.append(Node(repair(tidy_label(part.label)), part.role, places[part.parent]))
-        else:
-            well_formed = False
-    return Answer(Tree(tuple(nodes)), well_formed)
+    return Answer(Tree(tuple(nodes)), parts[root].closed and len(nodes) == 1 + len(members))
 
 
 def _quoted(text: str) -> str:

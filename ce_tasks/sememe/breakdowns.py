@@ -9,6 +9,8 @@ from ce_tasks.errors import refuse
 from ce_tasks.sememe.records import CHINESE, Term
 from ce_tasks.sememe.tree import Tree
 
+DOMAINS = ("atmospheric", "computer", "electric", "mechanical")
+"""Those of the bundled glossary, and of our selection from HowNet."""
 COMMON = ("seen", "unseen", *(f"decile{number:02}" for number in range(1, 11)))
 
 

@@ -5,8 +5,8 @@ from typing import Any
 from lm_eval.api.instance import Instance
 
 from ce_tasks.errors import InputError
+from ce_tasks.harness.prompting import Layout
 from ce_tasks.hashing import fingerprint
-from ce_tasks.prompting import Layout
 
 _UNGUESSABLE = "q7 zebra"
 

@@ -3,31 +3,50 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ce_tasks.sememe.tree import Tree
+from ce_tasks.sememe.tree import NO_ROLE, Tree
 
 
 class Inventory:
-    """The sememes that labels are repaired to."""
+    """The sememes that labels are repaired to, and the roles whose spelling is restored."""
 
-    def __init__(self, sememes: Iterable[str]) -> None:
+    def __init__(self, sememes: Iterable[str], roles: Iterable[str] = ()) -> None:
         self.sememes = frozenset(sememes)
-        named = defaultdict(set)
-        for sememe in self.sememes:
-            for half in _halves(sememe):
-                named[half].add(sememe)
-        self._sole = {half: sememes.pop() for half, sememes in named.items() if len(sememes) == 1}
+        self._by_half = _sole_owners((half, sememe) for sememe in self.sememes for half in _halves(sememe))
+        self._by_folded_half = _sole_owners(
+            (half.casefold(), sememe) for sememe in self.sememes for half in _halves(sememe)
+        )
+        self._by_folded_role = _sole_owners((role.casefold(), role) for role in {NO_ROLE, *roles})
 
     @classmethod
-    def of(cls, trees: Iterable[Tree]) -> "Inventory":
-        return cls(sememe for tree in trees for sememe in tree.sememes())
+    def of(cls, trees: Iterable[Tree], sememes: Iterable[str] | None = None) -> "Inventory":
+        """The trees' roles, and their sememes unless others are given."""
+        trees = list(trees)
+        if sememes is None:
+            sememes = (sememe for tree in trees for sememe in tree.sememes())
+        return cls(sememes, (role for tree in trees for role in tree.relations()))
 
     def repair(self, label: str) -> str:
-        """The one sememe that the label's halves name, else the label itself."""
+        """The one sememe that the label's halves name, else the label itself. Case counts only where it must."""
         if label in self.sememes:
             return label
-        candidates = {self._sole[half] for half in _halves(label) if half in self._sole}
-        return candidates.pop() if len(candidates) == 1 else label
+        halves = _halves(label)
+        named = {self._by_half.get(half) for half in halves} - {None}
+        named = named or {self._by_folded_half.get(half.casefold()) for half in halves} - {None}
+        return str(named.pop()) if len(named) == 1 else label
+
+    def repair_roles(self, tree: Tree) -> Tree:
+        """`relateTo` becomes `RelateTo`."""
+        spelled = (node._replace(role=self._by_folded_role.get(node.role.casefold(), node.role)) for node in tree.nodes)
+        return Tree(tuple(spelled))
 
 
 def _halves(label: str) -> list[str]:
     return label.split("|", 1)
+
+
+def _sole_owners(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Of (key, owner) pairs, the keys that have one owner."""
+    owners = defaultdict(set)
+    for key, owner in pairs:
+        owners[key].add(owner)
+    return {key: own.pop() for key, own in owners.items() if len(own) == 1}

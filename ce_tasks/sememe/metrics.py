@@ -32,12 +32,14 @@ def score(
     output: str, golds: Sequence[Tree], inventory: Inventory, groups: Iterable[str] = (), format: str = "quintuple"
 ) -> Scored:
     """Post-process a model's text and compare it with the gold. `_raw` is the same with neither step applied."""
-    read = FORMATS[format].read
+    mention = FORMATS[format].answer(output)
     # Quoted values are not in HowNet's inventory, and repair must not turn a right one into a sememe.
     right = {node.label for gold in golds for node in gold.nodes}
-    answer = read(output, lambda label: label if label in right else inventory.repair(label)).tree
+    answer = inventory.repair_roles(
+        mention.read(lambda label: label if label in right else inventory.repair(label)).tree
+    )
     f1s = compare(answer, golds)
-    unrepaired, well_formed = read(output, str)
+    unrepaired, well_formed = mention.as_written
     raw = f1s if well_formed and unrepaired == answer else compare(unrepaired if well_formed else Tree(), golds)
     fractions = (
         f1s

@@ -1,13 +1,13 @@
 """The sememe prompt, in the paper's five parts: instruction, format rule, reasoning steps, examples, input."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lm_eval.models.utils import normalize_gen_kwargs
-
 from ce_tasks.errors import InputError
-from ce_tasks.prompting import Layout, Window
+from ce_tasks.harness.generation import Generation
+from ce_tasks.harness.prompting import Layout, Window
+from ce_tasks.sememe import cues
 from ce_tasks.sememe.formats import FORMATS, FormatName
 from ce_tasks.sememe.records import Entry, Language, Term
 
@@ -18,18 +18,14 @@ ANSWER_TOKENS = 512
 @dataclass(frozen=True)
 class _Wording:
     instruction: str
-    formats: dict[str, tuple[str, str, str]]
-    """For each: its rule, the last reasoning step, and that step's name."""
+    formats: dict[str, tuple[str, str]]
+    """For each: its rule, and the last reasoning step."""
     marks: str
     steps: str
-    term: str
     definition: str
-    cue: str
     step_names: tuple[str, str, str]
 
 
-# A model that goes on to invent a further term is stopped at the `term` marker. It is not a plain "Term:",
-# which chat models repeat before they answer.
 _ENGLISH = _Wording(
     instruction="Describe each technical term as a tree of HowNet sememes, the smallest units of meaning, "
     "each written English|Chinese.",
@@ -38,32 +34,26 @@ _ENGLISH = _Wording(
             "Write one quintuple a node, parents first: <depth,sememe,role,parent depth,parent sememe>. "
             "The root has depth 0, role none, parent depth -1 and parent root. A child with no role has the role none",
             "End with the quintuples.",
-            "Quintuples:",
         ),
         "kdml": (
             "Write the tree in KDML: {root:role={child},role={child:role={grandchild}}}. "
             "A child with no role stands without one",
             "End with the KDML.",
-            "KDML:",
         ),
         "list": (
             'Write the tree as a nested list: ["root", ["role", "child"], ["role", "child", ["role", "grandchild"]]]. '
             "A child with no role has the role none",
             "End with the list.",
-            "List:",
         ),
         "json": (
             'Write the tree as JSON: {"sememe": "root", "children": [{"role": "role", "sememe": "child"}]}. '
             "A child may have children too. A child with no role has the role none",
             "End with the JSON.",
-            "JSON:",
         ),
     },
     marks=", and ~ stands for the term itself.",
     steps="First name the root, the term's category. Then list all sememes, then the roles that link them. ",
-    term="Next term:",
     definition="Definition:",
-    cue="\nAnswer:",
     step_names=("Root:", "Sememes:", "Roles:"),
 )
 _CHINESE = _Wording(
@@ -73,31 +63,25 @@ _CHINESE = _Wording(
             "每个节点写一个五元组，父节点在前：<深度,义原,角色,父深度,父义原>。"
             "根的深度为0，角色为none，父深度为-1，父义原为root。无角色的子节点记none",
             "最后写五元组。",
-            "五元组:",
         ),
         "kdml": (
             "用KDML写出树：{根:角色={子节点},角色={子节点:角色={孙节点}}}。无角色的子节点不写角色",
             "最后写KDML。",
-            "KDML:",
         ),
         "list": (
             '用嵌套列表写出树：["根", ["角色", "子节点"], ["角色", "子节点", ["角色", "孙节点"]]]。'
             "无角色的子节点记none",
             "最后写列表。",
-            "列表:",
         ),
         "json": (
             '用JSON写出树：{"sememe": "根", "children": [{"role": "角色", "sememe": "子节点"}]}。'
             "子节点也可以有children。无角色的子节点记none",
             "最后写JSON。",
-            "JSON:",
         ),
     },
     marks="，~指术语本身。",
     steps="先写根，即术语的类别；再列出全部义原和连接它们的角色；",
-    term="下一术语:",
     definition="定义:",
-    cue="\n回答:",
     step_names=("根:", "义原:", "角色:"),
 )
 
@@ -112,13 +96,12 @@ class Prompt:
     def wording(self) -> _Wording:
         return _CHINESE if self.language == "zh" else _ENGLISH
 
-    @property
-    def stop(self) -> str:
-        return f"\n{self.wording.term}"
+    def _cue(self, by_language: Mapping[str, str]) -> str:
+        return by_language["zh" if self.language == "zh" else "en"]
 
     @property
     def step_names(self) -> list[str]:
-        return [*self.wording.step_names, self.wording.formats[self.format][2]]
+        return [*self.wording.step_names, self._cue(cues.TREE[self.format])]
 
     def fitted(
         self, entry: Entry, shots: Sequence[Term], layout: Layout, window: Window, budget: int | None
@@ -127,7 +110,7 @@ class Prompt:
         worked = [(self.question(shot), self.answer(shot)) for shot in shots]
         for kept in range(len(shots), -1, -1):
             # The best example stands last, next to the input.
-            text = layout.ask(self.question(entry), self.wording.cue, self.preamble(), worked[:kept][::-1])
+            text = layout.ask(self.question(entry), f"\n{self._cue(cues.ANSWER)}", self.preamble(), worked[:kept][::-1])
             if window.fits(text, budget):
                 return text, kept
         raise InputError(
@@ -136,13 +119,13 @@ class Prompt:
         )
 
     def preamble(self) -> str:
-        rule, last_step, _ = self.wording.formats[self.format]
+        rule, last_step = self.wording.formats[self.format]
         steps = [self.wording.steps + last_step] * self.cot
         return "\n".join([self.wording.instruction, rule + self.wording.marks, *steps])
 
     def question(self, term: Entry) -> str:
         name, definition = (" ".join(text.split()) for text in term.text(self.language))
-        return f"{self.wording.term} {name}\n{self.wording.definition} {definition}"
+        return f"{self._cue(cues.NEXT_TERM)} {name}\n{self.wording.definition} {definition}"
 
     def answer(self, term: Term) -> str:
         """A worked example's answer, from the first of its trees."""
@@ -153,8 +136,7 @@ class Prompt:
         steps = (tree.roots(), tree.sememes(), tree.relations() or ["-"], [written])
         return "\n".join(f"{name} {', '.join(step)}" for name, step in zip(self.step_names, steps, strict=True))
 
-    def generation(self, given: dict[str, Any], window: Window) -> dict[str, Any]:
-        """The settings of a request. A short window such as GPT-2's gives the answer less, or no example would fit."""
+    def generation(self, given: Mapping[str, Any], model: Any, layout: Layout, window: Window) -> Generation:
+        """A short window such as GPT-2's gives the answer less room, or no example would fit."""
         room = ANSWER_TOKENS if window.length is None else min(ANSWER_TOKENS, window.length * 3 // 8)
-        settings = dict(normalize_gen_kwargs(given, room))
-        return settings | {"until": list(dict.fromkeys([*settings["until"], self.stop]))}
+        return Generation.plan(given, room, model, layout, window, stop=f"\n{self._cue(cues.NEXT_TERM)}")

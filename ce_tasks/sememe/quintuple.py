@@ -1,15 +1,35 @@
 """Quintuples, `<depth,sememe,role,parent depth,parent sememe>`, and the paper's format compliance step."""
 
 import re
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from itertools import pairwise
+from typing import NamedTuple
 
-from ce_tasks.sememe.tree import NO_ROLE, Answer, Node, Repair, Tree, tidy_label
+from ce_tasks.sememe.tree import NO_ROLE, Answer, Mention, Node, Repair, Tree, tidy_label
 
 _DEPTH = r"\s*+(-?[0-9]{1,9})\s*+"
-_FIELD = r"([^<>,，、]*+)"
-_PART = re.compile("<" + "[,，、]".join([_DEPTH, _FIELD, _FIELD, _DEPTH, _FIELD]) + ">")
-_ATTEMPT = re.compile(r"<(?:\s*+-?[0-9]|[^<>,，、\n]*+[,，、])")
-"""The start of a quintuple, sound or not, as against a tag."""
+_FIELD = r"([^<>,]*+)"
+_PART = re.compile("<" + ",".join([_DEPTH, _FIELD, _FIELD, _DEPTH, _FIELD]) + ">")
+_ATTEMPT = re.compile(r"<(?:\s*+-?[0-9]|[^<>,\n]*+,)[^<>\n]*+>?")
+"""A quintuple, sound or not, as against a tag."""
+_WORD = re.compile(r"(?!(?:and|then|br|li)\b)\b[^\W\d_]++")
+_BLANK_LINE = re.compile(r"\n[ \t\r]*+\n")
+_LABEL = re.compile(r"(?:\W*+\w++){1,4}[) ]*+[:|=→–—-]\W*+")
+"""What may stand before a part in a list, as "The first child:" does. Other words are a sentence about it."""
+
+
+class _Part(NamedTuple):
+    depth: int
+    label: str
+    role: str
+    parent: str
+
+
+class _Written(NamedTuple):
+    part: _Part
+    start: int
+    end: int
 
 
 def write(tree: Tree) -> str:
@@ -20,23 +40,65 @@ def write(tree: Tree) -> str:
     )
 
 
-def read(text: str, repair: Repair = str) -> Answer:
-    """The tree from the last root on, without its faulty parts. Any text gives a tree, if only an empty one."""
-    nodes: list[Node] = []
-    latest: dict[tuple[int, str], int] = {}
-    start = 0
-    for part in _PART.finditer(text):
-        depth, parent_depth = int(part[1]), int(part[4])
-        label, role, parent = map(_tidy, part.group(2, 3, 5))
+def find(text: str) -> list[Mention]:
+    """A tree for each root, of the parts that follow it until the text turns to talking about them."""
+    groups: list[list[_Written]] = []
+    for found in _PART.finditer(text):
+        depth, parent_depth = int(found[1]), int(found[4])
+        label, role, parent = map(_tidy, found.group(2, 3, 5))
         if not label or not role or depth != parent_depth + 1:
             continue
-        label = repair(label)
+        written = _Written(_Part(depth, label, role, parent), *found.span())
         if (depth, role.lower(), parent.lower()) == (0, NO_ROLE, "root"):
-            nodes, latest, start = [Node(label)], {(0, label): 0}, part.start()
-        elif (index := latest.get((parent_depth, repair(parent)))) is not None:
-            latest[depth, label] = len(nodes)
-            nodes.append(Node(label, role, index))
-    return Answer(Tree(tuple(nodes)), bool(nodes) and len(_ATTEMPT.findall(text, start)) == len(nodes))
+            groups.append([written])
+        elif groups:
+            groups[-1].append(written)
+    mentions = []
+    for group in groups:
+        own = _up_to_the_explanation(text, group)
+        # A faulty part after the last sound one, as where the token limit fell, stands with no word between.
+        trailing = _ATTEMPT.search(text, own[-1].end, own[-1].end + 200)
+        is_faulty_at_end = bool(
+            trailing and re.fullmatch(r"[,; ]*+\n?[-*\d. ]*+", text[own[-1].end : trailing.start()])
+        )
+        is_whole = len(_ATTEMPT.findall(text, own[0].start, own[-1].end)) == len(own) and not is_faulty_at_end
+        mentions.append(Mention.at(own[0].start, partial(_assemble, [one.part for one in own], is_whole)))
+    return mentions
+
+
+def _up_to_the_explanation(text: str, group: list[_Written]) -> list[_Written]:
+    """Parts may stand in one block, or each with a comment. An explanation quotes them again, or names other ones."""
+    seen = {group[0].part}
+    is_block = False
+    for count, (before, written) in enumerate(pairwise(group), 1):
+        gap = _ATTEMPT.sub("", text[before.end : written.start])
+        has_words, has_blank_line = bool(_WORD.search(gap)), bool(_BLANK_LINE.search(gap))
+        if has_words or "\n" in gap:
+            *above, lead = gap.split("\n")
+            is_listed = bool(above) and (not _WORD.search(lead) or bool(_LABEL.fullmatch(lead)))
+            has_comment = bool(_WORD.search(text[written.end : written.end + 40].split("<")[0].split("\n")[0]))
+            if written.part in seen and (has_words or has_blank_line or has_comment):
+                return group[:count]
+            has_paragraph = has_blank_line or any(map(_WORD.search, above[1:]))
+            if has_words and is_block and (has_paragraph or not is_listed):
+                return group[:count]
+            if has_words and above and not is_listed:
+                return group[:count]
+        is_block = is_block or not has_words
+        seen.add(written.part)
+    return group
+
+
+def _assemble(parts: Sequence[_Part], is_whole: bool, repair: Repair) -> Answer:
+    """A node's parent is the latest earlier one of that depth and name. A part that has none is dropped."""
+    nodes = [Node(repair(parts[0].label))]
+    latest = {(0, nodes[0].label): 0}
+    for part in parts[1:]:
+        if (parent := latest.get((part.depth - 1, repair(part.parent)))) is not None:
+            label = repair(part.label)
+            latest[part.depth, label] = len(nodes)
+            nodes.append(Node(label, part.role, parent))
+    return Answer(Tree(tuple(nodes)), is_whole and len(nodes) == len(parts))
 
 
 @lru_cache(4096)

@@ -1,7 +1,7 @@
 """Terms, and a glossary's split into items and the pool that their examples come from."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -135,5 +135,6 @@ class Glossary:
         pool = (term for term in self.terms if term.split in ("pool", None) and not term.names & held_out)
         return sorted(pool, key=lambda term: term.id)
 
-    def inventory(self) -> Inventory:
-        return Inventory.of(gold for term in self.terms for gold in term.golds)
+    def inventory(self, sememes: Iterable[str] | None = None) -> Inventory:
+        """Its own roles, and its own sememes unless others are given."""
+        return Inventory.of((gold for term in self.terms for gold in term.golds), sememes)

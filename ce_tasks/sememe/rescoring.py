@@ -5,6 +5,8 @@ from itertools import chain
 
 from ce_tasks.errors import refuse
 from ce_tasks.files.records import read_records
+from ce_tasks.harness.thinking import without_thinking
+from ce_tasks.intervals import ratio
 from ce_tasks.sememe import breakdowns, hownet, metrics
 from ce_tasks.sememe.records import Prediction
 from ce_tasks.sememe.source import Source
@@ -28,10 +30,15 @@ def score_file(
     missing = sum(item.id not in outputs for item in items)
     if missing:
         print(f"{missing} of {len(items)} {split} terms have no prediction and count as wrong", file=sys.stderr)
-    known = hownet.inventory() if "hownet" in (terms, inventory) else glossary.inventory()
+    known = glossary.inventory(hownet.inventory().sememes if "hownet" in (terms, inventory) else None)
     groups = breakdowns.groups(items, glossary.pool())
     scores = [
         metrics.score(outputs.get(item.id, ""), item.golds, known, own, format).fractions
         for item, own in zip(items, groups, strict=True)
     ]
-    return metrics.summarise(scores, chain(*groups)) | {"terms": len(items), "missing": missing}
+    # Saved text does not say what limit it had, so only unfinished thinking shows that it was cut.
+    cuts = [(without_thinking(outputs.get(item.id, "")).unfinished, 1) for item in items]
+    summary = metrics.summarise(scores, chain(*groups))
+    if any(cut for cut, _ in cuts):
+        summary["hit_token_limit"], summary["hit_token_limit_stderr"], *_ = ratio(cuts)
+    return summary | {"terms": len(items), "missing": missing}

@@ -56,6 +56,19 @@ class Answer(NamedTuple):
 Repair = Callable[[str], str]
 
 
+class Mention(NamedTuple):
+    """A tree that stands somewhere in a model's text."""
+
+    start: int
+    as_written: Answer
+    read: Callable[[Repair], Answer]
+    """The same with its labels repaired."""
+
+    @classmethod
+    def at(cls, start: int, read: Callable[[Repair], Answer]) -> "Mention":
+        return cls(start, read(str), read)
+
+
 def tidy_label(text: str) -> str:
     """A label without the spaces that people and models put around its halves."""
     return "|".join(half.strip() for half in text.split("|"))

@@ -1,12 +1,13 @@
 """The settings of a run: ours, on top of transformers' TrainingArguments."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import MISSING, dataclass, fields
 from typing import Any, Literal, get_args
 
 import torch
 from transformers import TrainingArguments
 
-from ce_tasks.errors import refuse
+from ce_tasks.errors import InputError, refuse
 from trainers.settings import option
 
 _DECIDING = (
@@ -15,6 +16,15 @@ _DECIDING = (
     "lr_scheduler_type lr_scheduler_kwargs warmup_steps optim optim_args weight_decay adam_beta1 adam_beta2 "
     "adam_epsilon max_grad_norm seed bf16 fp16 concepts_per_step"
 )
+_DECIDING_WHERE_SET = ("neftune_noise_alpha", "optim_target_modules")
+_ALSO_APPLIED = re.compile(
+    r"output_dir|per_device_train_batch_size|gradient_accumulation_steps|(gradient|activation)_checkpointing.*|tf32"
+    r"|torch_.*|(use_)?liger_kernel.*|logging_.*|log_.*|disable_tqdm|report_to|run_name|project|trackio_.*|debug"
+    r"|save_(strategy|steps|total_limit|on_each_node)|enable_jit_checkpoint|full_determinism|use_cpu|do_train"
+    r"|accelerator_config|ddp_.*|fsdp.*|local_rank|skip_memory_metrics"
+)
+"""The other TrainingArguments that have an effect here. The losses, the batches and the evaluation are our own."""
+_OPTIMIZERS_WITHOUT_BETAS = ("sgd", "adagrad", "adafactor", "rmsprop")
 
 
 @dataclass
@@ -22,20 +32,21 @@ class EnrichConfig(TrainingArguments):
     model_name_or_path: str = option("", "The model to teach: a hub name or a folder.")
     model_revision: str = option("main", "Its branch, tag or commit on the hub.")
     concepts: str | None = option(None, "A file of concepts. By default, the bundled ones.")
+    encoding: str | None = option(None, "That file's, if it is text and not UTF-8, such as gbk or windows-1252.")
     objective: Literal["mem", "mem+ref", "mem+ref+distill"] = option("mem+ref", "The losses to train on.")
     explanations: Literal["given", "self", "shuffled"] = option(
         "given", "For L_ref: the file's, the frozen model's own, or other concepts' as a control."
     )
-    alpha: float = option(0.5, "The loss is alpha * L_mem + (1 - alpha) * L_ref. The objective mem has alpha 1.")
-    distill_weight: float = option(10.0, "The weight of the distillation loss.")
+    alpha: float = option(None, "The loss is alpha * L_mem + (1 - alpha) * L_ref. By default 0.5, and 1 for mem.")
+    distill_weight: float = option(None, "The weight of the distillation loss. By default 10.")
     apply_chat_template: bool = option(False, "Train inside the model's chat format, as lm_eval's flag evaluates.")
     use_peft: bool = option(False, "Train a LoRA adapter.")
-    lora_r: int = option(16, "The adapter's rank.")
-    lora_alpha: int = option(32, "The adapter's scale, times its rank.")
+    lora_r: int = option(None, "The adapter's rank. By default 16.")
+    lora_alpha: int = option(None, "The adapter's scale, times its rank. By default 32.")
     lora_target_modules: list[str] | None = option(None, "The layers to adapt. By default, all linear ones.")
     load_in_4bit: bool = option(False, "QLoRA: hold the base model in NF4. Needs bitsandbytes.")
     merge: bool = option(False, "Save the adapter merged into a whole model.")
-    cuda_graph: bool = option(False, "Replay each step as one CUDA graph, where the other settings allow it.")
+    cuda_graph: bool = option(False, "Replay each step as one CUDA graph.")
     report: bool = option(True, "Measure the model before and after.")
     overwrite_output_dir: bool = option(False, "Replace the run that the output folder holds.")
 
@@ -52,8 +63,10 @@ class EnrichConfig(TrainingArguments):
     ddp_find_unused_parameters: bool | None = option(False, "Needed only by models with unused experts.")
 
     def __post_init__(self) -> None:
-        if self.num_train_epochs is None:
-            self.num_train_epochs = 3.0 if self.distills else 1.0
+        idle = self._idle_flags()
+        for name, usual in self._defaults().items():
+            if getattr(self, name) is None:
+                setattr(self, name, usual)
         checks = {
             "--model_name_or_path is required": not self.model_name_or_path,
             "--output_dir is required": not self.output_dir,
@@ -61,29 +74,64 @@ class EnrichConfig(TrainingArguments):
             "--explanations is given, self or shuffled": self.explanations not in _choices("explanations"),
             "--alpha lies between 0 and 1": not 0 <= self.alpha <= 1,
             "--objective mem has no L_ref, so it takes no --alpha or --explanations": self.objective == "mem"
-            and (self.alpha not in (0.5, 1) or self.explanations != "given"),
+            and (self.alpha != 1 or self.explanations != "given"),
             "--distill_weight must be above 0": not self.distill_weight > 0,
             "--load_in_4bit and --merge need --use_peft": (self.load_in_4bit or self.merge) and not self.use_peft,
             "--lora_r, the batch size and the epochs must be above 0": not all(
                 value > 0 for value in (self.lora_r, self.per_device_train_batch_size, self.num_train_epochs)
             ),
-            "--eval_strategy is not supported: the run measures itself before and after": self.eval_strategy != "no",
-            "--save_only_model and --ignore_data_skip would make a resumed run differ": self.save_only_model
-            or self.ignore_data_skip,
-            "--resume_from_checkpoint is not needed: the same command resumes": bool(self.resume_from_checkpoint),
-            "--push_to_hub and --deepspeed are not supported": bool(self.push_to_hub or self.deepspeed),
+            "--learning_rate must be above 0": not (self.learning_rate or 0) > 0,
         }
-        refuse("These settings cannot be trained", [problem for problem, found in checks.items() if found])
-        if self.objective == "mem":
-            self.alpha = 1.0
-        if self.learning_rate is None:
-            self.learning_rate = 1e-3 if self.use_peft else 1e-4
+        refuse("These settings cannot be trained", [problem for problem, found in checks.items() if found] + idle)
         if self.bf16 is None:
             on_cuda = torch.cuda.is_available() and not self.use_cpu
             self.bf16 = on_cuda and torch.cuda.is_bf16_supported(including_emulation=False) and not self.fp16
         super().__post_init__()
         # Several GPUs are used through `accelerate launch`. DataParallel would cut a packed row to pieces.
         self._n_gpu = min(self.n_gpu, 1)
+        if self.cuda_graph and self.device.type != "cuda":
+            raise InputError("--cuda_graph needs a CUDA device")
+
+    def _defaults(self) -> dict[str, Any]:
+        """For the flags that must be told from their defaults, or whose defaults depend on others."""
+        return {
+            "alpha": 1.0 if self.objective == "mem" else 0.5,
+            "distill_weight": 10.0,
+            "lora_r": 16,
+            "lora_alpha": 32,
+            "learning_rate": 1e-3 if self.use_peft else 1e-4,
+            "num_train_epochs": 3.0 if self.distills else 1.0,
+        }
+
+    def _idle_flags(self) -> list[str]:
+        """A line for each flag that was given and would have no effect."""
+        needs: dict[str, str] = {}
+        if not self.use_peft:
+            needs |= dict.fromkeys(("lora_r", "lora_alpha", "lora_target_modules"), "--use_peft")
+        if not self.distills:
+            needs["distill_weight"] = "--objective mem+ref+distill"
+        if not self.concepts:
+            needs["encoding"] = "--concepts"
+        if self.save_strategy != "steps":
+            needs["save_steps"] = "--save_strategy steps"
+        if self.lr_scheduler_type == "constant":
+            needs["warmup_steps"] = "--lr_scheduler_type constant_with_warmup"
+        if self.optim in _OPTIMIZERS_WITHOUT_BETAS:
+            needs |= dict.fromkeys(("adam_beta1", "adam_beta2", "adam_epsilon"), "an --optim of Adam's kind")
+        stock = {one.name for one in fields(TrainingArguments)} - {*_DECIDING.split(), *_DECIDING_WHERE_SET}
+        problems = []
+        for one in fields(self):
+            default = one.default if one.default_factory is MISSING else one.default_factory()
+            # HfArgumentParser turns a default of "no" into False.
+            if not one.init or getattr(self, one.name) in (default, False if default == "no" else default):
+                continue
+            if one.name in needs:
+                problems.append(f"--{one.name} needs {needs[one.name]}")
+            elif one.name == "resume_from_checkpoint":
+                problems.append("--resume_from_checkpoint is not needed: the same command resumes")
+            elif one.name in stock and not _ALSO_APPLIED.fullmatch(one.name):
+                problems.append(f"--{one.name} is not supported: this trainer has its own losses, batches and measures")
+        return problems
 
     @property
     def distills(self) -> bool:
@@ -95,7 +143,8 @@ class EnrichConfig(TrainingArguments):
 
     def deciding(self) -> dict[str, Any]:
         """The settings that decide the weights. A run resumes under any values of the others."""
-        return {name: getattr(self, name) for name in _DECIDING.split()}
+        names = [*_DECIDING.split(), *(name for name in _DECIDING_WHERE_SET if getattr(self, name) is not None)]
+        return {name: getattr(self, name) for name in names}
 
 
 def _choices(name: str) -> tuple[str, ...]:

@@ -2,24 +2,35 @@
 
 import json
 import shutil
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ce_tasks.cache import exclusively
+from ce_tasks.cache import exclusively, is_draft, whole
 from ce_tasks.errors import InputError, refuse, require_format
 from ce_tasks.provenance import TRAINING_RECORD as RECORD
+from ce_tasks.weights import file_hash
+from trainers.enrich.checkpoints import drop_checkpoints, has_checkpoints
 
 FORMAT = 1
+TEACHING = "teaching.pt"
+"""The distillation's targets, which are kept only while a run lasts."""
+
 _LOCK = ".lock"
 _STAGE = ".staging"
+_REPLACEMENT = ".replacement"
 _LOADED_FIRST = ("config.json", "adapter_config.json")
+_NAMES_OF_THE_BASE = ("model_name_or_path", "model_revision")
 
 
 class RunFolder:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
+
+    @property
+    def has_run(self) -> bool:
+        return (self.path / RECORD).exists()
 
     def record(self) -> dict[str, Any]:
         try:
@@ -29,75 +40,130 @@ class RunFolder:
         require_format(self.path, record.get("format"), FORMAT)
         return record
 
-    def lock(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def lock(self) -> Iterator[None]:
         """Hold the folder against a second run. One that we did not make is never written to."""
-        if self.path.is_file() or (
-            not (self.path / RECORD).exists() and {entry.name for entry in self.path.glob("*")} - {_LOCK, _STAGE}
-        ):
+        others = [
+            entry for entry in self.path.glob("*") if entry.name not in (_LOCK, _STAGE) and not is_draft(entry.name)
+        ]
+        if self.path.is_file() or (others and not self.has_run):
             raise InputError(f"{self.path} is not empty and holds no run of ours. Choose another --output_dir")
-        return exclusively(self.path, self.path / _LOCK)
+        with exclusively(self.path, self.path / _LOCK):
+            if self.has_run and self.record().get("being_replaced"):
+                self.adopt_replacement()
+            yield
 
-    def is_resumed(self, settings: dict[str, Any], overwrite: bool) -> bool:
-        """Whether the folder holds this very run. Another one is an error, unless it may be overwritten."""
-        if not (self.path / RECORD).exists():
-            return False
-        stored, given = self.record()["settings"], json.loads(json.dumps(settings))
-        if overwrite:  # The command that overwrote a run resumes too, if it was killed.
-            return bool(stored == given and not self.record()["finished"])
-        refuse(
-            f"{self.path} holds another run. Choose another --output_dir, or add --overwrite_output_dir",
-            [
-                f"{name} is {stored.get(name)} there and {now} here"
-                for name, now in given.items()
-                if stored.get(name) != now
-            ],
-        )
-        return True
+    def place_for(self, settings: dict[str, Any], base_model: dict[str, Any], overwrite: bool) -> "RunFolder":
+        """The folder that holds this run, begun if it is new.
 
-    def begin(self, settings: dict[str, Any]) -> None:
-        """Start afresh. Of an earlier run, only the files that it wrote are removed."""
-        if (self.path / RECORD).exists():
-            self.note(finished=False)
-            self.drop_checkpoints()
-            for name in sorted(self.record()["files"], key=lambda name: name not in _LOADED_FIRST):
-                (self.path / Path(name).name).unlink(missing_ok=True)
-        self._store({"format": FORMAT, "settings": settings, "finished": False, "files": []})
+        A run that overwrites another is made in a folder inside, which `adopt_replacement` moves in once it is whole.
+        """
+        if not self.has_run or self._holds_nothing():
+            return self._begin(settings, base_model)
+        replacement = RunFolder(self.path / _REPLACEMENT)
+        if overwrite and replacement.has_run and not replacement._differences(settings, base_model):
+            return replacement
+        differences = self._differences(settings, base_model)
+        if not differences and not self.record()["finished"]:
+            return self
+        if overwrite:
+            shutil.rmtree(replacement.path, ignore_errors=True)
+            return replacement._begin(settings, base_model)
+        advice = "Choose another --output_dir, or add --overwrite_output_dir"
+        refuse(f"{self.path} holds another run. {advice}", differences)
+        refuse(f"The model in {self.path} is no longer whole. {advice}", list(self._damage()))
+        return self
+
+    def adopt_replacement(self) -> None:
+        """Put a finished replacement in place of this folder's run. After a kill, it goes on where it stopped."""
+        replacement = RunFolder(self.path / _REPLACEMENT)
+        if not replacement.has_run or not replacement.record()["finished"]:
+            return
+        new = replacement.record()
+        waiting = [name for name in new["files"] if (replacement.path / name).exists()]
+        self._require_ours(waiting)
+        moved = {*new["files"]} - {*waiting, TEACHING}
+        outdated = {*self.record()["files"]} - moved
+        self.note(finished=False, being_replaced=True, files=sorted({*self.record()["files"], *waiting}))
+        drop_checkpoints(self.path)
+        for name in reversed(_configs_last(outdated)):
+            (self.path / Path(name).name).unlink(missing_ok=True)
+        for name in _configs_last(waiting):
+            (replacement.path / name).replace(self.path / name)
+        self._store(new)
+        shutil.rmtree(replacement.path)
 
     def note(self, **facts: Any) -> None:
         self._store(self.record() | facts)
 
-    def publish(self, write: Callable[[Path], object]) -> None:
-        """Have files written aside, then move them in. A model's config goes last, so a part never loads."""
+    def publish(self, write: Callable[[Path], object]) -> list[str]:
+        """Have files written aside, then move them in. Returns their names."""
         stage = self.path / _STAGE / "files"
-        shutil.rmtree(stage, ignore_errors=True)
+        shutil.rmtree(stage.parent, ignore_errors=True)
         stage.mkdir(parents=True)
         write(stage)
-        names = sorted((file.name for file in stage.iterdir()), key=lambda name: name in _LOADED_FIRST)
+        names = _configs_last(file.name for file in stage.iterdir())
+        self._require_ours(names)
         self.note(files=sorted({*self.record()["files"], *names}))
         for name in names:
             (stage / name).replace(self.path / name)
         shutil.rmtree(stage.parent)
+        return names
 
-    def last_checkpoint(self) -> str | None:
-        """The latest whole one. Trainer writes a checkpoint's state last."""
-        steps = {}
-        for state in self.path.glob("checkpoint-*/trainer_state.json"):
-            try:
-                steps[json.loads(state.read_text(encoding="utf-8"))["global_step"]] = str(state.parent)
-            except ValueError:
-                continue
-        return steps[max(steps)] if steps else None
+    def note_model(self, names: Iterable[str]) -> None:
+        """So that a later command can tell whether the model is still the one that was trained."""
+        self.note(sha256={name: file_hash(self.path / name) for name in names})
 
-    def drop_checkpoints(self) -> None:
-        for checkpoint in self.path.glob("checkpoint-[0-9]*"):
-            if checkpoint.name.removeprefix("checkpoint-").isdigit():
-                (checkpoint / "trainer_state.json").unlink(missing_ok=True)
-                shutil.rmtree(checkpoint)
+    def finish(self) -> None:
+        self.note(finished=True)
+        drop_checkpoints(self.path)
+        if TEACHING in self.record()["files"]:
+            (self.path / TEACHING).unlink(missing_ok=True)
+
+    def _begin(self, settings: dict[str, Any], base_model: dict[str, Any]) -> "RunFolder":
+        self._store({"format": FORMAT, "settings": settings, "base_model": base_model, "finished": False, "files": []})
+        return self
+
+    def _holds_nothing(self) -> bool:
+        """As after a command that failed before it had saved anything."""
+        record = self.record()
+        return not (record["finished"] or record["files"] or has_checkpoints(self.path))
+
+    def _differences(self, settings: dict[str, Any], base_model: dict[str, Any]) -> list[str]:
+        """The base model counts by its content. A record of 0.2.0 has only its name."""
+        record = self.record()
+        stored, given = record["settings"], json.loads(json.dumps(settings))
+        names = [name for name in {**given, **stored} if "base_model" not in record or name not in _NAMES_OF_THE_BASE]
+        differences = [
+            f"{name} is {stored.get(name)} there and {given.get(name)} here"
+            for name in names
+            if stored.get(name) != given.get(name)
+        ]
+        if record.get("base_model", base_model)["sha256"] != base_model["sha256"]:
+            differences.append(f"it was trained on other weights than those of {given['model_name_or_path']} are now")
+        return differences
+
+    def _damage(self) -> Iterator[str]:
+        record = self.record()
+        listed = {name: None for name in record["files"] if name not in (TEACHING, "README.md")}
+        for name, sha256 in record.get("sha256", listed).items():
+            if not (self.path / name).exists():
+                yield f"{name} is gone"
+            elif sha256 and file_hash(self.path / name) != sha256:
+                yield f"{name} has changed"
+
+    def _require_ours(self, names: Iterable[str]) -> None:
+        ours = self.record()["files"]
+        refuse(
+            f"{self.path} has files that no run of ours wrote. Move them, and give the same command again",
+            [name for name in names if name not in ours and (self.path / name).exists()],
+        )
 
     def _store(self, record: dict[str, Any]) -> None:
-        draft = self.path / _STAGE / RECORD
-        draft.parent.mkdir(exist_ok=True)
-        draft.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
-        draft.replace(self.path / RECORD)
-        if not any(draft.parent.iterdir()):
-            draft.parent.rmdir()
+        with whole(self.path / RECORD) as draft:
+            draft.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def _configs_last(names: Iterable[str]) -> list[str]:
+    """A model loads only with its config, so that is moved in last and removed first."""
+    return sorted(names, key=lambda name: (name in _LOADED_FIRST, name))

@@ -7,6 +7,8 @@ from pathlib import Path
 from ce_tasks.concepts import metrics, prompts
 from ce_tasks.concepts.items import make_items
 from ce_tasks.concepts.records import Concept
+from ce_tasks.errors import InputError
+from ce_tasks.harness import yesno
 from ce_tasks.intervals import Contrast
 from trainers.enrich import texts
 from trainers.enrich.texts import Sense
@@ -29,7 +31,12 @@ def contrasts(lm: LanguageModel, concepts: Sequence[Concept]) -> dict[str, list[
         for item in own
         for pair in prompts.requests(concept.concept, "", item["text"], "likelihood", lm.layout)
     ]
-    scores = iter(lm.loglikelihoods(pairs)[0])
+    loglikelihoods, _ = lm.loglikelihoods(pairs)
+    if missing := yesno.are_numbers(loglikelihoods).count(False):
+        raise InputError(
+            f"The model's score is not a number for {missing} of {len(pairs) // 2} items, so it cannot be measured"
+        )
+    scores = iter(loglikelihoods)
     each = [metrics.contrasts(own, [next(scores) for _ in range(2 * len(own))]) for own in items]
     return {name: [concept[name] for concept in each] for name in metrics.STATISTICS}
 

@@ -1,5 +1,6 @@
 """One run, from its settings to a saved and measured model."""
 
+import copy
 import gc
 import json
 from collections.abc import Sequence
@@ -17,58 +18,85 @@ from transformers import BitsAndBytesConfig, set_seed
 from transformers.pytorch_utils import Conv1D
 
 from ce_tasks.concepts.records import Concept, in_split, read_concepts, taught_key
-from ce_tasks.errors import InputError
+from ce_tasks.errors import InputError, refuse
 from ce_tasks.hashing import fingerprint
+from ce_tasks.weights import weights_hash
 from trainers.enrich import distillation, explanations, report
 from trainers.enrich.card import model_card
+from trainers.enrich.checkpoints import is_whole, last_whole_checkpoint
 from trainers.enrich.config import EnrichConfig
-from trainers.enrich.folder import RunFolder
+from trainers.enrich.folder import TEACHING, RunFolder
 from trainers.enrich.objective import Objective
 from trainers.enrich.texts import Sense
 from trainers.enrich.trainer import EnrichTrainer
 from trainers.language_model import LanguageModel, load_model
 
 _EXPLANATIONS = "explanations.jsonl"
-_TEACHING = "teaching.pt"
 
 
 def enrich(config: EnrichConfig) -> dict[str, Any]:
     """Train, or go on with the run that the output folder holds. Returns the run's record."""
-    concepts = sorted(read_concepts(config.concepts), key=Concept.key)
+    concepts = sorted(read_concepts(config.concepts, config.encoding), key=Concept.key)
     senses = [Sense.of(concept) for concept in concepts]
     if config.objective != "mem":
         explanations.check(senses, config.explanations)
     if Path(config.model_name_or_path).resolve().is_relative_to(Path(config.output_dir).resolve()):
         raise InputError("The output folder holds the base model. Choose another --output_dir")
     settings = config.deciding() | {"data_sha256": fingerprint([astuple(sense) for sense in senses])}
-    folder = RunFolder(config.output_dir)
+    output = RunFolder(config.output_dir)
     first = config.process_index == 0
     with ExitStack() as stack:
-        resumed = False
+        place = None
         if first:
-            stack.enter_context(folder.lock())
-            resumed = folder.is_resumed(settings, config.overwrite_output_dir)
-        if _from_first(resumed and folder.record()["finished"]):
-            return folder.record()
+            stack.enter_context(output.lock())
+            place = output.place_for(settings, _base_model(config), config.overwrite_output_dir).path
+        folder = RunFolder(_from_first(place))
+        if not _from_first(first and folder.record()["finished"]):
+            working = copy.copy(config)
+            working.output_dir = str(folder.path)
+            _train(working, folder, concepts, senses)
+        if first and folder.path != output.path:
+            output.adopt_replacement()
+        return _from_first(first and output.record())  # type: ignore[no-any-return]
 
-        lm = open_model(config)
-        if first:
-            if not resumed:  # Only now, so that a mistyped model does not cost the run that is overwritten.
-                folder.begin(settings)
-            _run_frozen(lm, config, folder, concepts, senses)
-        lm.packed = _from_first(lm.packed)
-        trainer = make_trainer(lm, config, *_prepared(folder, senses))
-        trainer.train(resume_from_checkpoint=folder.last_checkpoint())
-        weights = trainer.accelerator.get_state_dict(trainer.model_wrapped)  # Under FSDP, all processes take part.
-        if first:
-            trained = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False, keep_torch_compile=False)
-            folder.publish(partial(_save, trained, weights, lm.tokenizer, config))
-            taught = [taught_key(one.concept, one.new_definition) for one in concepts]
-            folder.note(log=trainer.state.log_history, concepts=taught)
-            del trained, weights, lm, trainer
-            gc.collect()
-            _finish(config, folder, concepts)
-        return _from_first(first and folder.record())  # type: ignore[no-any-return]
+
+def _base_model(config: EnrichConfig) -> dict[str, Any]:
+    name = config.model_name_or_path
+    return {"sha256": weights_hash(name, config.model_revision), "is_folder": Path(name).is_dir()}
+
+
+def _train(config: EnrichConfig, folder: RunFolder, concepts: list[Concept], senses: list[Sense]) -> None:
+    first = config.process_index == 0
+    lm = open_model(config)
+    _require_targets(lm.model, config.lora_target_modules or [])
+    if first:
+        _run_frozen(lm, config, folder, concepts, senses)
+    lm.packed = _from_first(lm.packed)
+    trainer = make_trainer(lm, config, *_prepared(folder, senses))
+    trainer.train(resume_from_checkpoint=_from_first(last_whole_checkpoint(folder.path) if first else None))
+    weights = trainer.accelerator.get_state_dict(trainer.model_wrapped)  # Under FSDP, all processes take part.
+    if first:
+        trained = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False, keep_torch_compile=False)
+        saved = folder.publish(partial(_save, trained, weights, lm.tokenizer, config))
+        folder.note_model(name for name in saved if name != "README.md")
+        taught = [taught_key(one.concept, one.new_definition) for one in concepts]
+        folder.note(log=trainer.state.log_history, concepts=taught)
+        del trained, weights, lm, trainer
+        gc.collect()
+        _finish(config, folder, concepts)
+
+
+def _require_targets(model: Any, targets: Sequence[str]) -> None:
+    """peft passes over a name that matches no layer, unless none does."""
+    names = [name for name, _ in model.named_modules()]
+    layers = {name.split(".")[-1] for name, one in model.named_modules() if isinstance(one, torch.nn.Linear | Conv1D)}
+    absent = [
+        one for one in targets if one != "all-linear" and not any(f".{name}".endswith(f".{one}") for name in names)
+    ]
+    refuse(
+        "--lora_target_modules",
+        [f"the model has no layer {name}. Its linear layers are {', '.join(sorted(layers))}" for name in absent],
+    )
 
 
 def open_model(config: EnrichConfig, trained: bool = False) -> LanguageModel:
@@ -96,14 +124,18 @@ def make_trainer(
     set_seed(config.seed)
     model = lm.model
     if config.use_peft:
+        targets = config.lora_target_modules
         lora = LoraConfig(
             task_type="CAUSAL_LM",
             r=config.lora_r,
             lora_alpha=config.lora_alpha,
-            target_modules=config.lora_target_modules or "all-linear",
+            target_modules="all-linear" if targets in (None, ["all-linear"]) else targets,
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
         )
-        model = get_peft_model(model, lora)
+        try:
+            model = get_peft_model(model, lora)
+        except ValueError as error:  # Such as a target that is a block, and not a layer.
+            raise InputError(f"--lora_target_modules: {' '.join(str(error).split())[:300]}") from None
     if teaching:  # Hidden states stand for logits only while the output layer stays as it is.
         model.get_output_embeddings().requires_grad_(False)
     return EnrichTrainer(model, config, Objective(lm, senses, config.objective != "mem", teaching))
@@ -137,15 +169,15 @@ def _run_frozen(
         rows = zip(senses, make(senses, config.seed), strict=True)
         lines = "".join(json.dumps({"concept": sense.word, "explanation": text}) + "\n" for sense, text in rows)
         folder.publish(lambda stage: (stage / _EXPLANATIONS).write_text(lines))
-    if config.distills and not (folder.path / _TEACHING).exists():
-        folder.publish(lambda stage: torch.save(distillation.teach(lm, senses, config.seed), stage / _TEACHING))
+    if config.distills and not is_whole(folder.path / TEACHING):
+        folder.publish(lambda stage: torch.save(distillation.teach(lm, senses, config.seed), stage / TEACHING))
 
 
 def _prepared(folder: RunFolder, senses: list[Sense]) -> tuple[list[Sense], distillation.Teaching | None]:
     if (folder.path / _EXPLANATIONS).exists():
         with jsonlines.open(folder.path / _EXPLANATIONS) as rows:
             senses = [replace(sense, explanation=row["explanation"]) for sense, row in zip(senses, rows, strict=True)]
-    return senses, torch.load(folder.path / _TEACHING) if (folder.path / _TEACHING).exists() else None
+    return senses, torch.load(folder.path / TEACHING) if (folder.path / TEACHING).exists() else None
 
 
 def _save(model: Any, weights: dict[str, torch.Tensor], tokenizer: Any, config: EnrichConfig, stage: Path) -> None:
@@ -167,6 +199,4 @@ def _finish(config: EnrichConfig, folder: RunFolder, concepts: list[Concept]) ->
     if "before" in folder.record():
         folder.note(after=report.measure(open_model(config, trained=True), _measured(concepts)[0]))
     folder.publish(lambda stage: (stage / "README.md").write_text(model_card(folder.record()), encoding="utf-8"))
-    folder.note(finished=True)
-    folder.drop_checkpoints()
-    (folder.path / _TEACHING).unlink(missing_ok=True)
+    folder.finish()

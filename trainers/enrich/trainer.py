@@ -86,16 +86,19 @@ class EnrichTrainer(Trainer):
 
     @cached_property
     def _fixed(self) -> Sizes | None:
-        """Sizes that hold every batch of the run, if its steps can be one CUDA graph."""
+        """Sizes that hold every batch of the run, if its steps are to be one CUDA graph."""
         config, lm = self.args, self.objective.lm
-        if not config.cuda_graph or config.device.type != "cuda":
+        if not config.cuda_graph:
             return None
         alone = config.concepts_per_step == config.per_device_train_batch_size and not self.is_fsdp_enabled
         dynamic = lm.model.is_gradient_checkpointing or config.fp16 or config.load_in_4bit or config.torch_compile
         # Other architectures may read values back from the GPU, as routers do, which a graph cannot.
         static = lm.model.config.model_type in ("gpt2", "llama", "qwen2") and not lm.sliding_window
         if not (lm.packed and alone and static) or dynamic:
-            return None
+            raise InputError(
+                "--cuda_graph needs a GPT-2, Llama or Qwen2 model on one GPU, without accumulation, "
+                "checkpointing, fp16, 4-bit weights or torch_compile"
+            )
         steps = config.max_steps if config.max_steps > 0 else math.ceil(config.num_train_epochs * self._steps_per_epoch)
         batches = (self.objective.batch(concepts, epoch) for epoch, concepts in map(self._step, range(steps)))
         return Sizes(*(math.ceil(max(size) / 8) * 8 for size in zip(*map(self.objective.sizes, batches), strict=True)))

@@ -26,8 +26,11 @@ def _train(argv: Sequence[str] | None) -> None:
     args = parse_with_config(parser, argv)
     if not args.model_name_or_path:
         raise InputError("--model_name_or_path is required")
+    from trainers import storing
     from trainers.probe.probe import FILE, Probe
 
+    if args.output_dir and Path(args.output_dir, FILE).exists():
+        storing.require_ours(Path(args.output_dir, FILE))
     probe = Probe(args.model_name_or_path, args.peft, args.model_revision, args.dtype, args.device, args.seed)
     path = Path(args.output_dir, FILE) if args.output_dir else probe.cached
     if args.output_dir:

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ce_tasks.errors import InputError
+from ce_tasks.weights import require_applied
 from trainers.kernels import speed_up
-from trainers.weights import require_applied
 
 Words = tuple[str, ...]
 Block = tuple[Literal["word", "end", "next"], int]

@@ -14,10 +14,10 @@ from ce_tasks.errors import InputError
 from ce_tasks.hashing import fingerprint
 from ce_tasks.intervals import auc
 from ce_tasks.metaphor import corpus
+from ce_tasks.weights import weights_hash
 from trainers import storing
 from trainers.probe import head
 from trainers.probe.features import FrozenModel, Words, blocks
-from trainers.weights import weights_hash
 
 FORMAT = 1
 FILE = "probe.safetensors"

@@ -7,10 +7,12 @@ from dataclasses import fields
 from pathlib import Path
 
 from transformers import HfArgumentParser
+from transformers.hf_argparser import string_to_bool
 
-from ce_tasks.errors import InputError, exit_status
+from ce_tasks.errors import InputError, exit_status, refuse
 from ce_tasks.sememe import metrics
 from ce_tasks.sememe.source import Source
+from trainers import storing
 from trainers.settings import parse_with_config
 from trainers.tdgm.model import FILE
 from trainers.tdgm.settings import Settings
@@ -20,15 +22,31 @@ from trainers.tdgm.store import trained
 def _train(argv: Sequence[str] | None) -> None:
     parser = HfArgumentParser(Settings, prog="python -m trainers.tdgm", allow_abbrev=False)
     parser.add_argument("--terms", default="bundled", help="Whose pool to train on: bundled, hownet or a file.")
+    parser.add_argument("--encoding", help="That file's, if it is text and not UTF-8, such as gbk.")
     parser.add_argument("--pool", choices=["domain", "full"], default="domain", help="For hownet.")
     parser.add_argument("--language", choices=["en", "zh", "mixed"], default="en")
     parser.add_argument("--output_dir", help="Also save the model here, for ce-tdgm's argument pretrained=DIR.")
-    parser.add_argument("--overwrite_output_dir", action="store_true", help="Replace the model that is there.")
+    parser.add_argument(
+        "--overwrite_output_dir",
+        type=string_to_bool,
+        nargs="?",
+        const=True,
+        default=False,
+        help="Replace the model that is there.",
+    )
     args = parse_with_config(parser, argv)
     settings = Settings(**{field.name: getattr(args, field.name) for field in fields(Settings)})
-    if args.output_dir and Path(args.output_dir, FILE).exists() and not args.overwrite_output_dir:
-        raise InputError(f"{args.output_dir} holds a model. Choose another, or add --overwrite_output_dir")
-    glossary = Source(terms=args.terms, pool=args.pool, language=args.language).glossary()
+    checks = {
+        "--pool needs --terms hownet": args.pool != "domain" and args.terms != "hownet",
+        "--encoding needs a file in --terms": args.encoding and args.terms in ("bundled", "hownet"),
+        "--overwrite_output_dir needs --output_dir": args.overwrite_output_dir and not args.output_dir,
+    }
+    refuse("These flags would have no effect", [problem for problem, found in checks.items() if found])
+    if args.output_dir and Path(args.output_dir, FILE).exists():
+        storing.require_ours(Path(args.output_dir, FILE))
+        if not args.overwrite_output_dir:
+            raise InputError(f"{args.output_dir} holds a model. Choose another, or add --overwrite_output_dir")
+    glossary = Source(terms=args.terms, pool=args.pool, language=args.language, encoding=args.encoding).glossary()
     model = trained(glossary.pool(), args.language, settings)
     if args.output_dir:
         model.save(Path(args.output_dir, FILE))

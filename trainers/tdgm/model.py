@@ -14,6 +14,7 @@ from tqdm import tqdm
 from ce_tasks.errors import InputError
 from ce_tasks.sememe.records import Entry, Language, Term
 from ce_tasks.sememe.tree import Tree
+from ce_tasks.weights import weights_hash
 from trainers import storing
 from trainers.tdgm import training
 from trainers.tdgm.datastores import Datastores, Entries
@@ -21,7 +22,6 @@ from trainers.tdgm.network import Frozen, Network
 from trainers.tdgm.search import Beam, search
 from trainers.tdgm.settings import Settings
 from trainers.tdgm.symbols import END, START, Symbols
-from trainers.weights import weights_hash
 
 FORMAT = 1
 FILE = "tdgm.safetensors"

@@ -7,10 +7,10 @@ from dataclasses import asdict
 from ce_tasks.cache import cache_dir
 from ce_tasks.hashing import fingerprint
 from ce_tasks.sememe.records import Entry, Language, Term
+from ce_tasks.weights import weights_hash
 from trainers.storing import cached
 from trainers.tdgm.model import FORMAT, TDGM, Analysis
 from trainers.tdgm.settings import Settings
-from trainers.weights import weights_hash
 
 FOLDS = 5
 

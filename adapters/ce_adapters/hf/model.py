@@ -22,9 +22,9 @@ from ce_adapters.hf import constraint
 from ce_adapters.hf.decoding import Choose, Job, decode
 from ce_adapters.hf.network import Network
 from ce_adapters.hf.scoring import score
-from ce_adapters.ownership import OwnsCache
+from ce_tasks.harness.cache_owner import OwnsCache
+from ce_tasks.weights import require_applied
 from trainers.kernels import speed_up
-from trainers.weights import require_applied
 
 _PROMPTS_AT_ONCE = 1024
 _WINDOWS_AT_ONCE = 64

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,13 +13,15 @@ import torch
 from lm_eval.api.registry import model_registry
 from transformers.utils import find_adapter_config_file
 
-from ce_adapters.ownership import identity
 from ce_adapters.presets import PRESETS, HostedModel, OpenModel, chat_url
 from ce_adapters.runner.config import ModelEntry
-from ce_tasks.errors import InputError
-from ce_tasks.provenance import training_of
+from ce_tasks.errors import InputError, suggestion
+from ce_tasks.harness.cache_owner import identity
+from ce_tasks.provenance import TRAINING_RECORD, training_of
+from ce_tasks.weights import weights_hash
 
 _SERVES = {"ce-probe": "vua", "ce-tdgm": "sememe"}
+_PROMPTLESS = ("ce-baseline", *_SERVES)
 _CHAT_APIS = ("ce-api", "local-chat-completions", "openai-chat-completions")
 _SECRET = re.compile(r"(^|_)(token|api_?key|secret|password|header)s?$", re.IGNORECASE)
 
@@ -51,7 +54,7 @@ def candidate(entry: ModelEntry, model: str, home: Path) -> Candidate:
         raise InputError("an API needs both base_url and key_variable")
     preset = None if entry.base_url else PRESETS.get(model.lower())
     arguments: dict[str, Any] = {}
-    if model in ("ce-baseline", "ce-tdgm"):
+    if model in ("ce-baseline", "ce-tdgm") and not entry.base_url:
         back_end = model
     elif isinstance(preset, HostedModel):
         back_end, arguments = "ce-api", preset.arguments()
@@ -73,13 +76,29 @@ def candidate(entry: ModelEntry, model: str, home: Path) -> Candidate:
         if back_end in ("vllm", "ce-vllm") and preset:
             arguments["max_model_len"] = preset.max_length
     if back_end not in model_registry:
-        raise InputError(f"{back_end!r} is not a back end")
+        raise InputError(f"{back_end!r} is not a back end.{suggestion(back_end, model_registry.keys())}")
+    if entry.back_end not in (None, back_end):
+        raise InputError(f"it runs on {back_end}, so it cannot take back_end: {entry.back_end}")
+    if entry.chat is not None and (back_end in _PROMPTLESS or (back_end in _CHAT_APIS and not entry.chat)):
+        raise InputError(f"`chat` has no effect on {back_end}")
+    if back_end == "ce-baseline" and entry.args:
+        raise InputError("it takes no `args`")
     arguments |= {name: _place(one, home) if name in ("peft", "tokenizer") else one for name, one in entry.args.items()}
     training = training_of(arguments)
+    if "peft" in arguments:
+        _require_same_base(arguments["pretrained"], arguments["peft"])
     usual = preset.chat if isinstance(preset, OpenModel) else bool(training and training["chat"])
-    chat = back_end in _CHAT_APIS or (back_end not in _SERVES and (usual if entry.chat is None else entry.chat))
+    chat = back_end in _CHAT_APIS or (back_end not in _PROMPTLESS and (usual if entry.chat is None else entry.chat))
     name = entry.name or (entry.model[0] if len(entry.model) > 1 and not training else None)
     return Candidate(model, name, back_end, arguments, chat, identity(back_end, arguments), training)
+
+
+def _require_same_base(base: str, adapter: str) -> None:
+    """A folder may have been given other weights since the adapter was trained on it."""
+    with suppress(OSError, json.JSONDecodeError, KeyError):
+        trained_on = json.loads(Path(adapter, TRAINING_RECORD).read_bytes())["base_model"]
+        if trained_on["is_folder"] and Path(base).is_dir() and trained_on["sha256"] != weights_hash(base):
+            raise InputError(f"it was trained on other weights than those that {base} holds now")
 
 
 def _place(name: str, home: Path) -> str:

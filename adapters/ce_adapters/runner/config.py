@@ -3,10 +3,19 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from ce_tasks.configs import read_settings
-from ce_tasks.errors import describe, refuse
+from ce_tasks.errors import describe, refuse, suggestion
 
 
 def _listed(value: Any) -> Any:
@@ -15,6 +24,15 @@ def _listed(value: Any) -> Any:
 
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                advice = suggestion(key, cls.model_fields) or f" They are {', '.join(cls.model_fields)}"
+                raise ValueError(f"{key} is not a setting.{advice}")
+        return given
 
 
 class _Settings(_Strict):

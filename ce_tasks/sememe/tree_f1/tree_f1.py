@@ -32,7 +32,7 @@ class TreeF1(evaluate.Metric):
         format: str = "quintuple",
     ) -> dict[str, float | None]:
         golds = [kdml.parse(reference) for reference in references]
-        known = Inventory.of(tree for trees in golds for tree in trees) if inventory is None else Inventory(inventory)
+        known = Inventory.of((tree for trees in golds for tree in trees), inventory)
         pairs = zip(predictions, golds, strict=True)
         return metrics.summarise(
             [metrics.score(output or "", trees, known, format=format).fractions for output, trees in pairs]

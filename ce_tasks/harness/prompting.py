@@ -1,12 +1,11 @@
 """Lays a prompt out for the model being run, and knows how much of it the model can read."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lm_eval.models.utils import resolve_max_length
-
+WINDOW_ARGUMENTS = ("pretrained", "tokenizer", "max_length", "max_model_len")
+"""The model's arguments that `Window.find` reads."""
 _SPECIAL_TOKENS = 8
 """More than any tokenizer adds to a text."""
 
@@ -53,13 +52,13 @@ class Window:
     encode: Callable[[str], Sequence[int]] | None = None
 
     @classmethod
-    def find(cls, arguments: Mapping[str, Any], model: Any = None) -> "Window":
+    def find(cls, arguments: Mapping[str, Any], model: Any) -> "Window":
         """From the model being evaluated or, if that has no tokenizer, from the model's arguments."""
         stated = arguments.get("max_length") or arguments.get("max_model_len")
-        model = model or model_being_evaluated()
         if getattr(model, "tokenizer", None) is not None and hasattr(model, "max_length"):
             return cls(min(int(stated or model.max_length), model.max_length), model.tok_encode)
         if (name := arguments.get("pretrained")) and getattr(model, "reads_prompts", True):
+            from lm_eval.models.utils import resolve_max_length
             from transformers import AutoConfig, AutoTokenizer
 
             tokenizer = AutoTokenizer.from_pretrained(arguments.get("tokenizer") or name)
@@ -73,16 +72,12 @@ class Window:
 
     def fits(self, prompt: Any, budget: int | None) -> bool:
         """A token is a byte at least, so bytes settle short prompts, and stand in when there is no tokenizer."""
-        text = str(getattr(prompt, "prompt", prompt))  # Chat APIs wrap their messages in a JsonChatStr.
+        text = prompt_text(prompt)
         if budget is None or len(text.encode()) + _SPECIAL_TOKENS <= budget:
             return True
         return self.encode is not None and len(self.encode(text)) <= budget
 
 
-def model_being_evaluated() -> Any:
-    """lm-eval hands a task the model's arguments, and not even those when the caller built the model or the
-    TaskManager. It would then cut long prompts silently, so we read the model from the evaluator's frame."""
-    frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__") != "lm_eval.evaluator":
-        frame = frame.f_back
-    return frame.f_locals.get("lm") if frame else None
+def prompt_text(prompt: Any) -> str:
+    """Chat APIs wrap their messages in a JsonChatStr."""
+    return str(getattr(prompt, "prompt", prompt))

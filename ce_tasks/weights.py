@@ -18,9 +18,11 @@ def weights_hash(name: str, revision: str | None = None, subfolder: str = "") ->
     from transformers.utils import cached_file
 
     if (folder := Path(name, subfolder)).is_dir():
-        return fingerprint({file.name: _sha256(file) for file in folder.iterdir() if _OF_A_MODEL.fullmatch(file.name)})
+        return fingerprint(
+            {file.name: file_hash(file) for file in folder.iterdir() if _OF_A_MODEL.fullmatch(file.name)}
+        )
     if folder.is_file():
-        return _sha256(folder)
+        return file_hash(folder)
     failures = []
     for file in ("config.json", "adapter_config.json", "tokenizer_config.json"):
         try:
@@ -30,6 +32,18 @@ def weights_hash(name: str, revision: str | None = None, subfolder: str = "") ->
         else:
             return fingerprint(Path(path).parts[-2 - len(Path(subfolder).parts) : -1])
     raise InputError(f"Cannot load the model {name}: {failures[0]}")
+
+
+def loaded_weights_hash(model: Any) -> str:
+    """The hash of a model's weights as they are in memory, where they may have been edited."""
+    import torch
+
+    digest = hashlib.sha256()
+    for name, tensor in model.state_dict().items():
+        digest.update(name.encode())
+        if not tensor.is_meta:
+            digest.update(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy())
+    return digest.hexdigest()
 
 
 def require_applied(model: Any, adapter: str, revision: str | None = None) -> None:
@@ -45,6 +59,6 @@ def require_applied(model: Any, adapter: str, revision: str | None = None) -> No
         )
 
 
-def _sha256(file: Path) -> str:
+def file_hash(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,123 @@
+"""One question to a model, with the parameters that it accepts and the room that it needs to think."""
+
+import logging
+import re
+import ssl
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import openai
+
+from ce_adapters.api.pacing import Pacer
+from ce_adapters.api.responses import Completion, Failure, Rejection, read_response
+from ce_adapters.api.saved import Saved
+
+THINKING_TOKENS = (0, 4096, 24576)
+"""What is added to the limit, step by step. Providers count the limit against the rate, so it starts low."""
+
+_log = logging.getLogger("lm_eval.models.ce_api")
+
+
+@dataclass(frozen=True)
+class Question:
+    messages: list[dict[str, Any]]
+    parameters: dict[str, Any]
+    """All but the token limit. Stop strings are never sent: they fire inside thinking, and some models refuse them."""
+    limit: int
+    may_think: bool
+
+    @property
+    def allowed(self) -> int:
+        return self.limit + (THINKING_TOKENS[-1] if self.may_think else 0)
+
+
+def make_client(url: str, key: str, timeout: float, headers: dict[str, str] | None, verify: bool | str) -> Any:
+    """`url` may end in /chat/completions, and may have a query, as Azure's does. Proxies come from the environment."""
+    parts = urlsplit(url)
+    for name in ("httpx", "httpx2"):  # They log a line a request.
+        logging.getLogger(name).setLevel(logging.WARNING)
+    trusted = ssl.create_default_context(cafile=verify) if isinstance(verify, str) else verify
+    client = openai.OpenAI(
+        api_key=key,
+        base_url=parts._replace(path=parts.path.rstrip("/").removesuffix("/chat/completions"), query="").geturl(),
+        default_query=dict(parse_qsl(parts.query)),
+        default_headers=headers,
+        timeout=timeout,
+        max_retries=0,
+        http_client=openai.DefaultHttpxClient(verify=trusted),
+    )
+    if parts.hostname != "api.openai.com":  # The environment's account at OpenAI is not for other providers to see.
+        client.organization = client.project = None
+    return client
+
+
+class Asker:
+    """What one request shows about the model holds for the later ones."""
+
+    def __init__(self, client: Any, model: str) -> None:
+        self._client, self._model = client, model
+        self._limit_name = "max_tokens"  # A server that does not know the newer name would ignore it.
+        self._left_out: frozenset[str] = frozenset()
+        self._thinks = False
+
+    def ask(self, question: Question, pacer: Pacer) -> Saved:
+        rooms = THINKING_TOKENS[int(self._thinks) :] if question.may_think else (0,)
+        answer = None
+        for room in rooms:
+            try:
+                completion, left_out = self._complete(question, question.limit + room, pacer)
+            except Rejection as rejection:
+                if answer and re.search(r"max_(completion_)?tokens|context length|one request", str(rejection)):
+                    break  # The model allows no more.
+                raise
+            limit = question.limit + room
+            answer = Saved(completion.text, completion.cut, completion.model, question.allowed, limit, left_out)
+            self._thinks = self._thinks or (room > 0 and completion.thought)
+            if not (completion.cut and completion.thought):
+                break
+        assert answer
+        return answer
+
+    def _complete(self, question: Question, limit: int, pacer: Pacer) -> tuple[Completion, list[str]]:
+        while True:
+            optional = self._optional(question.parameters)
+            left_out = optional & self._left_out
+            sent = {name: value for name, value in question.parameters.items() if name not in left_out}
+            sent[self._limit_name] = limit
+            try:
+                return pacer.send(partial(self._send, question.messages, sent)), sorted(left_out)
+            except Rejection as rejection:
+                if not self._adapt(str(rejection), sent, optional - left_out):
+                    raise
+
+    @staticmethod
+    def _optional(parameters: dict[str, Any]) -> set[str]:
+        """The parameters that only make a run repeatable. A temperature that the user chose is not among them."""
+        return {"seed", "temperature"} if parameters.get("temperature") == 0 else {"seed"}
+
+    def _adapt(self, complaint: str, sent: dict[str, Any], optional: set[str]) -> bool:
+        """Whether the request can be changed to suit the server."""
+        if not complaint.startswith(("status 400", "status 422")):
+            return False
+        if "max_tokens" in sent and re.search(
+            r"max_completion_tokens|(?i:support).*max_tokens|max_tokens.*support", complaint
+        ):
+            self._limit_name = "max_completion_tokens"
+            return True
+        refused = {name for name in optional if re.search(rf"\b{name}\b", complaint, re.IGNORECASE)}
+        for name in refused - self._left_out:
+            _log.warning(f"{self._model} does not take the {name} that makes a run repeatable, so it is left out.")
+        self._left_out |= refused
+        return bool(refused)
+
+    def _send(self, messages: list[dict[str, Any]], parameters: dict[str, Any]) -> Completion:
+        completions = self._client.chat.completions.with_raw_response
+        try:
+            response = completions.create(model=self._model, messages=messages, extra_body=parameters).http_response
+        except openai.APIStatusError as error:
+            response = error.response
+        except openai.APIConnectionError as error:
+            raise Failure(f"no response: {error.__cause__ or error}") from None
+        return read_response(response.status_code, response.headers, response.text)

@@ -1,0 +1,28 @@
+"""The options of the concept tasks."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from ce_tasks.concepts.prompts import Style
+from ce_tasks.harness.options import Options
+
+
+class ConceptOptions(Options):
+    FILES: ClassVar[tuple[str, ...]] = ("concepts",)
+    NOT_COMPARED: ClassVar[tuple[str, ...]] = ("encoding",)
+
+    concepts: Path | None = None
+    encoding: str | None = None
+    style: Style = "likelihood"
+
+    def idle(self, written: bool) -> dict[str, str]:
+        idle = {}
+        if self.concepts is None:
+            idle["encoding"] = "a file of yours, in `concepts`"
+        if written:
+            idle["style"] = "a task that is scored by log-likelihood"
+        return idle
+
+    @property
+    def bundled(self) -> bool:
+        return self.concepts is None

@@ -1,0 +1,288 @@
+"""What our lm-eval tasks share: checked options, fresh requests, and pooled metrics with standard errors."""
+
+import inspect
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from functools import partial
+from typing import Any, ClassVar, Generic, TypeVar
+
+import datasets
+from lm_eval.api.instance import Instance
+from lm_eval.api.task import ConfigurableTask
+
+from ce_tasks.errors import InputError, refuse, suggestion
+from ce_tasks.harness import yesno
+from ce_tasks.harness.cache_owner import claim_for_stock_model
+from ce_tasks.harness.generation import Generation, Output
+from ce_tasks.harness.lm_eval_internals import Evaluation, current_evaluation
+from ce_tasks.harness.options import Options, refuse_unused
+from ce_tasks.harness.prompting import WINDOW_ARGUMENTS, Layout, Window, prompt_text
+from ce_tasks.intervals import Estimate
+from ce_tasks.provenance import NEUTRAL
+
+Doc = dict[str, Any]
+Statistic = Callable[[list[Any]], Estimate]
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+_OUR_KEYS = ("class", "fixed_options", "dataset_kwargs")
+_STOCK_KEYS = ("task", "task_alias", "output_type", "num_fewshot", "generation_kwargs", "metadata", "repeats")
+"""The keys of lm-eval's YAML that have an effect on our tasks."""
+_YES_NO_TOKENS = 8
+_YES_NO_TOKENS_IN_CHAT = 64
+"""A chat model may give a reason first, and stops by itself."""
+
+
+class PooledTask(ConfigurableTask, Generic[OptionsT]):
+    """A task whose metrics pool its documents."""
+
+    BENCHMARK: ClassVar[str]
+    OPTIONS: type[OptionsT]
+    VERSION: Any = None
+    """Raised whenever a score could change. Without one, the YAML's counts."""
+    LOWER_IS_BETTER: frozenset[str] = frozenset({"hit_token_limit"})
+    seed: int | None = 0
+    _predicts_only = False
+
+    @abstractmethod
+    def load(self) -> tuple[list[Doc], str]:
+        """The documents in a fair order, and the hash of the data."""
+
+    @abstractmethod
+    def requests(self, doc: Doc, layout: Layout, window: Window) -> Iterable[tuple[Any, Any]]:
+        """The arguments of each request for a document."""
+
+    @abstractmethod
+    def observe(self, doc: Doc, results: list[Any]) -> Mapping[str, Any]:
+        """What the document gives each statistic. A statistic that it has no part in may be left out.
+
+        The results of a task that asks for text are `Output`s.
+        """
+
+    @abstractmethod
+    def statistics(self) -> Mapping[str, Statistic]:
+        """How each metric pools its observations."""
+
+    def breakdowns(self) -> Iterable[str]:
+        """The metrics that lm-eval's table leaves out, unless the option `breakdowns` asks for them."""
+        return ()
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        name, written = config["task"], config.get("output_type") == "generate_until"
+        _refuse_idle_keys(config, written)
+        evaluation = current_evaluation()
+        self._metadata = {key: value for key, value in config["metadata"].items() if key != "config_source"}
+        self._given = self._without_model_arguments(evaluation)
+        variant = config.get("dataset_kwargs") or {}
+        self.options = self.OPTIONS.settle(name, config.get("fixed_options", {}) | variant, self._given, written)
+
+        stock = {key: value for key, value in config.items() if key in _STOCK_KEYS}
+        stock["metadata"] = {"version": self.VERSION or self._metadata.get("version", 1)}
+        if written:  # lm-eval's own default would end an answer at its first blank line.
+            stock["generation_kwargs"] = {"until": []} | (config.get("generation_kwargs") or {})
+        self._variant = variant
+        super().__init__(config=stock | {"test_split": "test", "metric_list": []})
+
+    def _without_model_arguments(self, evaluation: Evaluation) -> dict[str, Any]:
+        """lm-eval mixes the model's arguments into the metadata. What is left is meant for the tasks."""
+        parameters = _parameters(type(evaluation.model))
+        arguments = evaluation.model_arguments or {}
+
+        def is_the_models(key: str, value: Any) -> bool:
+            if key in self.OPTIONS.model_fields:
+                return key in parameters and key in arguments and arguments[key] == value
+            if key in arguments or key in WINDOW_ARGUMENTS:
+                return True
+            # Whoever built the TaskManager may have mixed in arguments that the evaluator was not told of.
+            return evaluation.metadata is None and key in {*NEUTRAL, *parameters}
+
+        return {key: value for key, value in self._metadata.items() if not is_the_models(key, value)}
+
+    def download(self, *_: Any, **__: Any) -> None:
+        refuse_unused(f"The dataset_kwargs of {self.config.task}", self._variant, [self])
+        self.docs, data_hash = self.load()
+        self._statistics = self.statistics()
+        # lm-eval wants a Dataset, but only to count and select. The documents stay plain dictionaries.
+        self.dataset = {"test": datasets.Dataset.from_dict({"index": range(len(self.docs))})}
+        # Only our own options are recorded: the model's arguments may hold a token.
+        self.config.metadata = {
+            "version": self.VERSION,
+            "benchmark": self.BENCHMARK,
+            "data_sha256": data_hash,
+            "third_party_text": not self.options.bundled,
+            **self.options.model_dump(mode="json"),
+        }
+        if self._metadata.get("version", self.VERSION) != self.VERSION:
+            self.config.metadata["variant_version"] = self._metadata["version"]
+        if not getattr(self.options, "breakdowns", False) and (hidden := list(self.breakdowns())):
+            self.config.metadata["not_printed"] = hidden
+
+    def doc_iterator(
+        self, *, rank: int = 0, limit: int | None = None, world_size: int = 1, samples: list[int] | None = None
+    ) -> Iterable[tuple[int, Doc]]:
+        """The same dictionaries on every pass, so that what `requests` notes in one is scored and logged.
+
+        They follow the order of --samples, as the ids that lm-eval logs do. Its own iterator does not.
+        """
+        indices: Sequence[int] = samples or range(len(self.docs))[: int(limit) if limit else None]
+        if len({*indices}) < len(indices) or not {*indices} <= {*range(len(self.docs))}:
+            raise InputError(f"--samples for {self.config.task} must be different numbers below {len(self.docs)}")
+        return [(place, self.docs[index]) for place, index in enumerate(indices)][rank::world_size]
+
+    def fewshot_docs(self) -> None:
+        """lm-eval's sampler is unused: it does not see the item, so it may draw the item itself."""
+
+    def set_fewshot_seed(self, seed: int | None = None) -> None:
+        self.seed = seed
+
+    def override_metric(self, metric_name: str) -> None:
+        """For --predict_only, whose text is kept even if the token limit left it without answers."""
+        self._predicts_only = True
+
+    def doc_to_text(self, doc: Doc, doc_to_text: Any = None) -> str:
+        """Unused: `requests` writes the prompts."""
+        return ""
+
+    def doc_to_target(self, doc: Doc, doc_to_target: Any = None) -> Any:
+        return doc.get("target", "")
+
+    def build_all_requests(
+        self,
+        *,
+        limit: int | None = None,
+        samples: list[int] | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        system_instruction: str | None = None,
+        fewshot_as_multiturn: bool = False,
+        chat_template: Callable[..., Any] | None = None,
+        **_: Any,
+    ) -> None:
+        """Always built afresh: the key of --cache_requests leaves out the data, the options and the model."""
+        evaluation = current_evaluation()
+        self._refuse_unused_metadata(evaluation)
+        if evaluation.cache is not None:
+            claim_for_stock_model(evaluation.cache, evaluation.model, evaluation.model_arguments)
+        self.model = evaluation.model
+        layout = Layout(system_instruction, chat_template, fewshot_as_multiturn)
+        window = Window.find(self._metadata, self.model)
+        if self.written:
+            self.generation = self.plan_generation(layout, window)
+            self.config.metadata["generation"] = self.generation.settings
+        docs = dict(self.doc_iterator(rank=rank, limit=limit, samples=samples, world_size=world_size))
+        self.prepare(list(docs.values()), layout, window)
+        self._prompts: dict[int, list[Any]] = {}
+        self._instances = []
+        for doc_id, doc in docs.items():
+            requests = list(self.requests(doc, layout, window))
+            self._prompts[id(doc)] = [prompt for prompt, _ in requests]
+            origin = (self.config.task, doc_id, self.config.repeats)
+            self._instances += [Instance(self.OUTPUT_TYPE, doc, one, at, origin) for at, one in enumerate(requests)]
+
+    def _refuse_unused_metadata(self, evaluation: Evaluation) -> None:
+        """A key may be meant for another task of the run."""
+        everyone = evaluation.tasks or (self,)
+        ours = [task for task in everyone if isinstance(task, PooledTask)]
+        for_run = evaluation.metadata or {}
+        if "version" in for_run:
+            raise InputError(
+                f"--metadata cannot choose a version. This is version {self.VERSION} of {self.config.task}"
+            )
+        if lost := sorted(for_run.keys() & self.OPTIONS.model_fields.keys() - self._metadata.keys()):
+            raise InputError(f"lm-eval ignores `metadata` beside a `task_manager`. Give {lost[0]} to the TaskManager")
+        given = self._without_model_arguments(evaluation).keys() & self._given.keys() - {"version"}
+        if any(_reads_metadata(task) for task in everyone if task not in ours):
+            known = [name for task in ours for name in task.OPTIONS.model_fields]
+            given = {name for name in given if get_close_matches(name, known, cutoff=0.8)}
+        refuse_unused("--metadata", given, [task for task in ours if given <= task._metadata.keys()])
+
+    def plan_generation(self, layout: Layout, window: Window) -> Generation:
+        """For Yes or No. A task that asks for other text overrides it."""
+        room = _YES_NO_TOKENS_IN_CHAT if layout.chat_template else _YES_NO_TOKENS
+        return Generation.plan(self.config.generation_kwargs, room, self.model, layout, window)
+
+    def prepare(self, docs: list[Doc], layout: Layout, window: Window) -> None:
+        """Work that needs the command line's overrides, which arrive after the task is made. `docs` are those asked."""
+
+    @property
+    def written(self) -> bool:
+        """Whether the model writes its answers, instead of giving log-likelihoods."""
+        return bool(self.OUTPUT_TYPE == "generate_until")
+
+    @property
+    def takes_examples(self) -> bool:
+        """lm-eval ignores --num_fewshot where a task's YAML sets 0."""
+        return bool(self.config.num_fewshot != 0)
+
+    def yes_or_no(self, question: Any, layout: Layout, window: Window, name: str) -> list[tuple[Any, Any]]:
+        """The requests for a question: one for text, or one for each answer's log-likelihood."""
+        if self.written:
+            self.require_room(question, self.generation.limit, window, name)
+            return [(question, dict(self.generation.settings))]
+        self.require_room(question, 1, window, name)
+        return yesno.choices(question, layout)
+
+    def read_yes_or_no(self, doc: Doc, outputs: list[Output], question: re.Pattern[str]) -> list[bool | None]:
+        """`question` matches the start of a further question, which a model may go on to invent."""
+        pairs = zip(outputs, self._prompts[id(doc)], strict=True)
+        return [yesno.read_before_next(output.text, prompt_text(prompt), question) for output, prompt in pairs]
+
+    def require_room(self, prompt: Any, answer_tokens: int, window: Window, name: str) -> None:
+        """lm-eval would cut a long prompt from the left."""
+        budget = window.budget(self.options.max_prompt_tokens, answer_tokens)
+        if not window.fits(prompt, budget):
+            advice = ", or lower --num_fewshot" if self.config.num_fewshot else ""
+            raise InputError(
+                f"{self.config.task}: the prompt for {name!r} is over {budget} tokens. "
+                f"Raise max_prompt_tokens or max_length{advice}"
+            )
+
+    def process_results(self, doc: Doc, results: list[Any]) -> dict[str, Any]:
+        if self.written:
+            results = list(map(self.generation.read, self._prompts[id(doc)], results))
+        seen = self.observe(doc, results)
+        # lm-eval shows a standard error of ours only if it is a metric of its own that follows the value.
+        return {key: seen.get(name) for name in self._statistics for key in (name, f"{name}_stderr")}
+
+    def aggregation(self) -> dict[str, Callable[[list[Any]], float | str]]:
+        return {
+            key: partial(self._aggregate, name, part)
+            for name in self._statistics
+            for key, part in ((name, "value"), (f"{name}_stderr", "stderr"))
+        }
+
+    def _aggregate(self, metric: str, part: str, observations: list[Any]) -> float | str:
+        observations = [seen for seen in observations if seen is not None]
+        if metric == "hit_token_limit":
+            cut, items, unanswered = (sum(seen[at] for seen in observations) for at in (-3, -2, -1))
+            if not self._predicts_only:
+                self.generation.require_room(self.config.task, unanswered, items)
+            if not cut and not self.generation.sees_cuts:
+                return "N/A"
+        result: float | None = getattr(self._statistics[metric](observations), part)
+        return "N/A" if result is None else result
+
+    def higher_is_better(self) -> dict[str, bool]:
+        return {name: name not in self.LOWER_IS_BETTER for name in self._statistics}
+
+
+def _refuse_idle_keys(config: Mapping[str, Any], written: bool) -> None:
+    known = [key for key in (*_OUR_KEYS, *_STOCK_KEYS) if written or key != "generation_kwargs"]
+    problems = [f"{key} has no effect on this task.{suggestion(key, known)}" for key in config if key not in known]
+    for key in ("dataset_kwargs", "generation_kwargs"):
+        if not isinstance(config.get(key), dict | None):
+            problems.append(f"{key} must have lines of the form `name: value`")
+    if config.get("output_type") not in ("loglikelihood", "generate_until"):
+        problems.append("output_type is loglikelihood or generate_until")
+    refuse(f"The YAML of {config['task']}", problems)
+
+
+def _parameters(kind: type) -> set[str]:
+    """The named arguments of a class and its bases."""
+    return {name for base in kind.__mro__[:-1] for name in inspect.signature(base.__init__).parameters}  # type: ignore[misc]
+
+
+def _reads_metadata(task: Any) -> bool:
+    """Whether a task that is not ours is handed --metadata."""
+    return type(task) is not ConfigurableTask or task.config.custom_dataset is not None
