@@ -12,8 +12,8 @@ class Inventory:
     def __init__(self, sememes: Iterable[str], roles: Iterable[str] = ()) -> None:
         self.sememes = frozenset(sememes)
         self._by_half = _sole_owners((half, sememe) for sememe in self.sememes for half in _halves(sememe))
-        self._by_folded_half = _sole_owners(
-            (half.casefold(), sememe) for sememe in self.sememes for half in _halves(sememe)
+        self._by_folded_name = _sole_owners(
+            (name.casefold(), sememe) for sememe in self.sememes for name in (sememe, *_halves(sememe))
         )
         self._by_folded_role = _sole_owners((role.casefold(), role) for role in {NO_ROLE, *roles})
 
@@ -26,13 +26,11 @@ class Inventory:
         return cls(sememes, (role for tree in trees for role in tree.relations()))
 
     def repair(self, label: str) -> str:
-        """The one sememe that the label's halves name, else the label itself. Case counts only where it must."""
+        """The one sememe that the label's halves name, or that it spells in another case. Else the label itself."""
         if label in self.sememes:
             return label
-        halves = _halves(label)
-        named = {self._by_half.get(half) for half in halves} - {None}
-        named = named or {self._by_folded_half.get(half.casefold()) for half in halves} - {None}
-        return str(named.pop()) if len(named) == 1 else label
+        named = {self._by_half[half] for half in _halves(label) if half in self._by_half}
+        return named.pop() if len(named) == 1 else self._by_folded_name.get(label.casefold(), label)
 
     def repair_roles(self, tree: Tree) -> Tree:
         """`relateTo` becomes `RelateTo`."""
