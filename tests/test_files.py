@@ -60,6 +60,7 @@ def test_xlsx(tmp_path):
         ("a.csv", "term,definition,tree\n", "no rows"),
         ("a.csv", "term,definition,tree\na,b,{a\nc,,{c}", r"row 2, tree: not KDML.*\n.*row 3, definition: empty"),
         ("a.csv", "term,definition,tree\na,b,c,{a}", "row 2 has more cells"),
+        ("a.csv", "term,definition,tree\na,b,{a}\n```", "row 3 ends before its definition, tree"),
         ("a.csv", 'term,tree,definition\na,{a},"open\nb,{b},text', "quote"),
         (
             "a.csv",

@@ -135,6 +135,8 @@ class RowReader:
                 self.problems.append(
                     f"{row.place} has more cells than the header. Put quotes around a cell with a delimiter"
                 )
+            elif absent := self._missing(name for name, value in row.cells if value is not None):
+                self.problems.append(f"{row.place} ends before its {', '.join(sorted(absent))}")
             else:
                 yield row
 
@@ -167,7 +169,7 @@ class RowReader:
         """Empty rows are passed over, and so is a header that is repeated, as where two files were joined."""
         for number, row in enumerate(grid, header_number + 1):
             if any(cell_value(cell) is not None for cell in row) and not self._repeats(header, row):
-                yield Row(f"row {number}", list(zip_longest(header, row, fillvalue="")))
+                yield Row(f"row {number}", [(name or "", cell) for name, cell in zip_longest(header, row)])
 
     def _repeats(self, header: list[str], row: Sequence[Any]) -> bool:
         pairs = zip_longest(header, row, fillvalue="")

@@ -1,6 +1,7 @@
 """The groups of terms that each F1 is also given for."""
 
 import re
+import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
@@ -51,5 +52,5 @@ def _popularities(items: Sequence[Term]) -> list[float]:
 
 def _domain(domain: str) -> str:
     """lm-eval splits a metric's name at a comma, and hides one that ends in _stderr."""
-    name = re.sub(r"[\s,|]+", "_", domain.casefold())
+    name = re.sub(r"[\s,|]+", "_", unicodedata.normalize("NFKC", domain).casefold())
     return f"{name}_" if f"_{name}".endswith("_stderr") or name in (*COMMON, "raw") else name
