@@ -16,11 +16,11 @@ from lm_eval.tasks import TaskManager
 from lm_eval.utils import simple_parse_args_string
 
 from ce_adapters.loading import load
-from ce_tasks.cache import whole
+from ce_tasks.files.atomic import write_atomically
 from ce_tasks.harness.cache_owner import identity
 from ce_tasks.hashing import fingerprint
-from ce_tasks.intervals import ratio
 from ce_tasks.sememe.metrics import F1S
+from ce_tasks.stats.intervals import ratio
 
 DOMAINS = ("atmospheric", "mechanical", "computer", "electric")
 LANGUAGES = {2: ("Chinese", "_zh"), 3: ("English", ""), 4: ("both languages", "_mixed")}
@@ -66,7 +66,7 @@ class Runs:
                     samples={task: block},
                     apply_chat_template=self._chat,
                 )
-                with whole(saved) as draft:
+                with write_atomically(saved) as draft:
                     draft.write_text(json.dumps(run["samples"][task]))
             result += json.loads(saved.read_text())
         return result

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ce_tasks.cache import whole
 from ce_tasks.concepts import metrics
 from ce_tasks.concepts.records import in_split, read_concepts
+from ce_tasks.files.atomic import write_atomically
 from ce_tasks.hashing import fingerprint
-from ce_tasks.intervals import Estimate
-from ce_tasks.leaderboard import comparison
+from ce_tasks.stats import comparison
+from ce_tasks.stats.intervals import Estimate
 from trainers.enrich import report
 from trainers.enrich.__main__ import parse
 from trainers.enrich.config import EnrichConfig
@@ -46,7 +46,7 @@ def scores(folder: Path, arm: str, seed: int, flags: list[str]) -> dict[str, Any
     saved = Path(f"{config.output_dir}-{fingerprint(run, [concept.model_dump() for concept in concepts])[:12]}.json")
     if not saved.exists():
         lm = open_model(config, trained)
-        with whole(saved) as draft:
+        with write_atomically(saved) as draft:
             draft.write_text(json.dumps(report.contrasts(lm, concepts) | report.perplexities(lm, concepts)))
     return json.loads(saved.read_text())
 

@@ -15,10 +15,10 @@ from table1 import ARMS, points, settings
 
 from ce_adapters.baseline import Baseline
 from ce_adapters.probe import ProbeModel
-from ce_tasks.cache import whole
-from ce_tasks.intervals import auc, ratio
-from ce_tasks.leaderboard.comparison import difference, level
+from ce_tasks.files.atomic import write_atomically
 from ce_tasks.metaphor.metrics import by_text
+from ce_tasks.stats.comparison import difference, level
+from ce_tasks.stats.intervals import auc, ratio
 from trainers.enrich.run import enrich
 
 TASKS = {"vua_verb": "Table 2, verbs", "vua_allpos": "Table 3, all content words"}
@@ -43,7 +43,7 @@ def probed(folder: Path, arm: str, flags: list[str]) -> dict[str, Any]:
         model = ProbeModel(config.model_name_or_path, config.output_dir) if adapter else ProbeModel(config.output_dir)
     saved = folder / f"vua-{model.probe.cached.stem}.json"
     if not saved.exists():
-        with whole(saved) as draft:
+        with write_atomically(saved) as draft:
             draft.write_text(json.dumps(observed(model)))
     return json.loads(saved.read_text())
 

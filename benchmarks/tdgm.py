@@ -9,10 +9,10 @@ from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 from table1 import points
 
-from ce_tasks.intervals import ratio
-from ce_tasks.leaderboard.comparison import difference, level
 from ce_tasks.sememe import breakdowns, examples, hownet
 from ce_tasks.sememe.metrics import F1S, compare, merit
+from ce_tasks.stats.comparison import difference, level
+from ce_tasks.stats.intervals import ratio
 from trainers.tdgm.store import trained
 
 RIVALS = {"ce-tdgm": "Copying the nearest tree", "Best of five by NSS": "Best of five by dense"}

@@ -46,7 +46,7 @@ class Clock(TrainerCallback):
 def trl_trainer(contender: str, config: EnrichConfig, senses: list[Sense]) -> Any:
     from trl import SFTConfig, SFTTrainer
 
-    from trainers.language_model import LanguageModel
+    from ce_runtime.language_model import LanguageModel
 
     dtype = torch.bfloat16 if config.use_peft and config.bf16 else torch.float32
     no_dropout = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}

@@ -16,6 +16,13 @@ class InputError(ValueError):
     """A file, an option or a download is unusable. Our commands print the message and no traceback."""
 
 
+class UnsupportedVersion(InputError):
+    """A library's insides are not as we rely on them to be."""
+
+    def __init__(self, library: str, version: str, finding: str) -> None:
+        super().__init__(f"lm-eval-concepts cannot run on {library} {version}: {finding}. Install an earlier version")
+
+
 def exit_status(program: str, work: Callable[[], int | None], *others: type[Exception]) -> int:
     """Do a command's work. What the user can put right is printed as one message, and so are the `others`."""
     expected: tuple[type[Exception], ...] = (InputError, OSError, *others)

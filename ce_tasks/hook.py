@@ -27,17 +27,21 @@ class _Finder:
     ) -> "ModuleSpec | None":
         if name not in _STEPS:
             return None
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        specs = (finder.find_spec(name, path, target) for finder in others)
         spec = next(filter(None, specs), None)
-        if spec is None or spec.loader is None:
+        if spec is None or spec.loader is None or not hasattr(spec.loader, "exec_module"):
             return None
         execute = spec.loader.exec_module
 
         def execute_and_register(module: "ModuleType") -> None:
             execute(module)
-            from ce_tasks import registration
+            try:
+                from ce_tasks import registration
 
-            getattr(registration, _STEPS[name])(module)
+                getattr(registration, _STEPS[name])(module)
+            except Exception as error:  # No fault of ours may break lm-eval for its other users.
+                print(f"lm-eval-concepts could not hook into {name}: {error!r}", file=sys.stderr)
 
         spec.loader.exec_module = execute_and_register  # type: ignore[method-assign]
         return spec

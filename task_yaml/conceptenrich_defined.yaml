@@ -1,4 +1,5 @@
 include: conceptenrich.yaml
 task: conceptenrich_defined
+written_form: null
 fixed_options:
   style: defined

@@ -3,8 +3,9 @@
 import hashlib
 import random
 from dataclasses import replace
+from functools import cache
 
-from ce_tasks.metaphor import corpus
+from ce_tasks.metaphor import benchmark, corpus
 
 
 def pin_small_vua(folder, monkeypatch):
@@ -34,5 +35,6 @@ def pin_small_vua(folder, monkeypatch):
         monkeypatch.setitem(corpus.TEXTS, part, pin(corpus.TEXTS[part], "\r\n".join(rows), encoding))
         for subset, lines in labels.items():
             monkeypatch.setitem(corpus.LABELS, (part, subset), pin(corpus.LABELS[part, subset], "\n".join(lines)))
+    monkeypatch.setattr(benchmark, "_lookup", cache(benchmark._lookup.__wrapped__))  # Not the real corpus's counts.
     monkeypatch.setenv("CE_DATA_DIR", str(folder / "data"))
     return folder / "data"

@@ -9,7 +9,6 @@ from conftest import Scripted, evaluate
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ce_tasks.cli import main
 from ce_tasks.errors import InputError
 from ce_tasks.harness import yesno
 from ce_tasks.sememe import cues, kdml, metrics
@@ -17,6 +16,7 @@ from ce_tasks.sememe.formats import FORMATS
 from ce_tasks.sememe.inventory import Inventory
 from ce_tasks.sememe.records import Glossary
 from ce_tasks.sememe.tree import Node, Tree
+from lm_eval_concepts.cli import main
 
 [GOLD] = kdml.parse("{place|地方:RelateTo={burn|焚烧},modifier={primary|主}}")
 [LARGER] = kdml.parse("{tool|用具:a={b|乙},c={d|丁},e={f|己}}")

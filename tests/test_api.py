@@ -11,9 +11,9 @@ from conftest import evaluate
 from test_tdgm import ROWS
 
 from ce_adapters.api import pacing
-from ce_tasks.cache import cache_dir
-from ce_tasks.cli import main
 from ce_tasks.errors import InputError
+from ce_tasks.files.cache import cache_dir
+from lm_eval_concepts.cli import main
 
 KEY = "sk-0123456789secret"
 QUESTIONS = 24

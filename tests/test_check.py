@@ -1,9 +1,9 @@
 import pytest
 
-from ce_tasks.cli import main
 from ce_tasks.concepts.records import BUNDLED
 from ce_tasks.sememe import hownet
 from ce_tasks.sememe.inventory import Inventory
+from lm_eval_concepts.cli import main
 
 
 @pytest.fixture

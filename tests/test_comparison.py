@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 from ce_tasks.concepts.records import in_split, read_concepts
-from ce_tasks.intervals import Estimate, auc, ratio
-from ce_tasks.leaderboard.comparison import Interval, difference, differences, holm, level, ranks
 from ce_tasks.metaphor import corpus
 from ce_tasks.sememe.records import Glossary
+from ce_tasks.stats.comparison import Interval, difference, differences, holm, level, ranks
+from ce_tasks.stats.intervals import Estimate, auc, ratio
 
 TRIALS = 1000
 

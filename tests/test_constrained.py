@@ -3,7 +3,7 @@ from conftest import Scripted, answers, evaluate
 from lm_eval.models.huggingface import HFLM
 from tiny import save_tiny
 
-from ce_adapters.hf.model import FastHF
+from ce_adapters.hf import FastHF
 from ce_tasks.errors import InputError
 from ce_tasks.sememe.formats import FORMATS
 from ce_tasks.sememe.records import Glossary
@@ -44,7 +44,7 @@ def test_every_finished_answer_is_a_tree_of_the_pools_parts(noise, jsonl, name, 
     ("task", "language"), [*((f"sememe_{name}", "en") for name in FORMATS), ("sememe_quintuple", "zh")]
 )
 def test_the_grammar_admits_the_pools_own_answers(noise, task, language):
-    from ce_adapters.hf.constraint import matchers
+    from ce_runtime.engine.constraint import matchers
     from ce_tasks.sememe.grammar import grammar
     from ce_tasks.sememe.prompts import Prompt
 

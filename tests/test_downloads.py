@@ -4,8 +4,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from ce_tasks import downloads
 from ce_tasks.errors import InputError
+from ce_tasks.files import downloads
 from ce_tasks.sememe.wordnet import WordNet
 
 CONTENT = b"some trees\n" * 100

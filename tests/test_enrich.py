@@ -17,10 +17,10 @@ from safetensors.torch import load_file
 from tiny import save_tiny
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from ce_runtime import packing
 from ce_tasks.concepts import prompts
 from ce_tasks.concepts.records import read_concepts
 from ce_tasks.errors import InputError
-from trainers import packing
 from trainers.enrich import distillation, texts
 from trainers.enrich.__main__ import RECIPES, main, parse
 from trainers.enrich.folder import RunFolder

@@ -20,9 +20,9 @@ from safetensors.torch import load_file, save_file
 from tiny import save_adapter, save_tiny
 from transformers import GenerationConfig
 
-from ce_adapters.hf.decoding import guess
-from ce_adapters.hf.model import FastHF
-from ce_adapters.hf.scoring import score
+from ce_adapters.hf import FastHF
+from ce_runtime.engine.decoding import guess
+from ce_runtime.engine.scoring import score
 from ce_tasks.errors import InputError
 
 STORY = "A stream is a small river. A stream is also a flow of video. A cloud is a mass of drops in the sky. "
@@ -81,8 +81,8 @@ def notes(caplog, monkeypatch):
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen2", "gemma", "granite"])
 @pytest.mark.parametrize(("step", "pads"), [(320, False), (7, False), (16, True)])
 def test_it_equals_hf_at_any_step_size(tiny, notes, architecture, step, pads, monkeypatch):
-    monkeypatch.setattr("ce_adapters.hf.attention._BLOCK", 10)
-    monkeypatch.setattr("ce_adapters.hf.head._WORDS", 300)
+    monkeypatch.setattr("ce_runtime.engine.attention._BLOCK", 10)
+    monkeypatch.setattr("ce_runtime.engine.head._WORDS", 300)
     stock, ours = both(tiny(architecture))
     ours.network.step_tokens, ours.network.held_tokens, ours.network.pads = step, 25 * step, pads
     assert_same(stock, ours)

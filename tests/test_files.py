@@ -5,7 +5,6 @@ import openpyxl
 import pandas
 import pytest
 
-from ce_tasks.cli import main
 from ce_tasks.concepts.records import Concept, read_concepts
 from ce_tasks.errors import InputError
 from ce_tasks.files import limits
@@ -13,6 +12,7 @@ from ce_tasks.files.records import read_records
 from ce_tasks.files.writing import write_rows
 from ce_tasks.sememe import kdml
 from ce_tasks.sememe.records import Draft, Glossary
+from lm_eval_concepts.cli import main
 
 CSV = 'term,definition,tree\nNA,"a café, or so",{place|地方}\n007,"two\nlines","{a|甲:r={b|乙},{~}}"\n'
 ROWS = [("NA", "a café, or so", "{place|地方}"), ("007", "two\nlines", "{a|甲:r={b|乙},{~}}")]

@@ -6,13 +6,13 @@ from conftest import Scripted, evaluate
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ce_tasks.cli import main
 from ce_tasks.errors import InputError
 from ce_tasks.sememe import breakdowns, hownet, kdml, metrics
 from ce_tasks.sememe.formats import FORMATS
 from ce_tasks.sememe.inventory import Inventory
 from ce_tasks.sememe.records import Term
 from ce_tasks.sememe.tree import Node, Tree
+from lm_eval_concepts.cli import main
 
 GOLD = "{place|地方:RelateTo={burn|焚烧},modifier={primary|主}}"
 F1S = ("triple_f1", "sememe_f1", "relation_f1", "first_f1")

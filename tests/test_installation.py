@@ -28,7 +28,7 @@ def wheel(tmp_path_factory):
 
 def test_the_wheel_takes_no_other_top_level_names(wheel):
     names = {path.name for path in wheel.iterdir() if path.suffix != ".dist-info"}
-    assert names == {"ce_adapters", "ce_tasks", "lm_eval_concepts.pth", "trainers"}
+    assert names == {"ce_adapters", "ce_runtime", "ce_tasks", "lm_eval_concepts", "lm_eval_concepts.pth", "trainers"}
 
 
 def test_the_stock_command_runs_from_the_wheel_in_any_folder(wheel, tiny_gpt2, tmp_path):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from ce_tasks.intervals import Estimate, auc, median_accuracy, ratio
+from ce_tasks.stats.intervals import Estimate, auc, median_accuracy, ratio
 
 TIED_SCORES = st.lists(st.integers(-3, 3).map(float), min_size=1, max_size=5)
 

@@ -5,7 +5,7 @@ import torch
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
-from trainers.kernels import speed_up
+from ce_runtime.kernels import speed_up
 
 
 @pytest.mark.parametrize("shape", [(0, 12), (1, 12), (3, 5, 12), (300, 12)])

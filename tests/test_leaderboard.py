@@ -14,9 +14,9 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import expect, sync_playwright
 from results import knowing, save
 
-from ce_tasks.cli import main
 from ce_tasks.concepts.records import read_concepts, taught_key
 from ce_tasks.leaderboard.board import build
+from lm_eval_concepts.cli import main
 
 CONCEPTS, TREES = ["conceptenrich"], ["sememe_quintuple"]
 NASTY = ["<script>alert(1)<\\script>", "=1+1", "a|b", "50%_x", "[red]*x* `y` \x1b[2J"]

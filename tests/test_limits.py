@@ -14,15 +14,16 @@ import pytest
 from results import knowing, save
 from test_tdgm import ROWS
 
-from ce_tasks.cache import cache_dir, whole
-from ce_tasks.cli import main
 from ce_tasks.errors import InputError
 from ce_tasks.files import limits
+from ce_tasks.files.atomic import write_atomically
+from ce_tasks.files.cache import cache_dir
 from ce_tasks.files.records import read_records
 from ce_tasks.sememe import metrics
 from ce_tasks.sememe.formats import FORMATS
 from ce_tasks.sememe.inventory import Inventory
 from ce_tasks.sememe.records import Glossary, Prediction, Term
+from lm_eval_concepts.cli import main
 from trainers.tdgm import store
 from trainers.tdgm.model import TDGM
 
@@ -65,7 +66,7 @@ def disk_full_at(size):
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "full")])
 def test_a_broken_write_keeps_the_earlier_file(tmp_path, error):
     (tmp_path / "file").write_text("earlier")
-    with pytest.raises(type(error)), whole(tmp_path / "file") as draft:
+    with pytest.raises(type(error)), write_atomically(tmp_path / "file") as draft:
         draft.write_text("lat")
         raise error
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("file", "earlier")]
@@ -76,7 +77,7 @@ def test_what_a_killed_run_left_is_removed_after_a_day(tmp_path):
     old.mkdir(), live.touch(), users.touch()
     for path in (old, users):
         os.utime(path, (0, 0))
-    with whole(tmp_path / "b") as draft:
+    with write_atomically(tmp_path / "b") as draft:
         draft.touch()
     assert {*tmp_path.iterdir()} == {live, users, tmp_path / "b"}
 
@@ -110,7 +111,7 @@ def test_the_quick_commands_import_nothing_heavy(command, jsonl):
     files = {"CONCEPTS": [concept], "TERMS": ROWS, "ANSWERS": [{"id": ROWS[0]["term"], "output": ""}]}
     words = [jsonl(files[word], f"{word}.jsonl") if word in files else word for word in command.split()]
     code = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
-    code += "from ce_tasks.cli import main; sys.exit(main())"
+    code += "from lm_eval_concepts.cli import main; sys.exit(main())"
     loaded = subprocess.run(
         [sys.executable, "-c", code, *words], capture_output=True, text=True, check=True
     ).stderr.split()

@@ -6,8 +6,8 @@ import yaml
 from api_server import completion
 from tiny import save_adapter, save_tiny
 
-from ce_adapters.runner import schedule, worker
-from ce_tasks.cli import main
+from lm_eval_concepts.cli import main
+from lm_eval_concepts.commands.run import schedule, worker
 
 
 @pytest.fixture

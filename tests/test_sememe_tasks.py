@@ -6,13 +6,13 @@ from conftest import Scripted, evaluate
 from lm_eval.models.huggingface import HFLM
 from transformers import AutoTokenizer
 
-from ce_tasks.cli import main
 from ce_tasks.errors import InputError
 from ce_tasks.sememe import examples, hownet, kdml, quintuple
 from ce_tasks.sememe.formats import FORMATS
 from ce_tasks.sememe.metrics import compare, merit, summarise
 from ce_tasks.sememe.prompts import ANSWER_TOKENS, Prompt
 from ce_tasks.sememe.records import Glossary
+from lm_eval_concepts.cli import main
 
 TASKS = ["sememe_quintuple", "sememe_quintuple_zh", "sememe_quintuple_mixed"]
 TERMS = [

@@ -20,8 +20,8 @@ from transformers import AutoModelForCausalLM
 
 from ce_adapters import lora
 from ce_adapters.presets import PRESETS
-from ce_tasks.cli import main
 from ce_tasks.errors import InputError
+from lm_eval_concepts.cli import main
 from trainers.enrich.__main__ import RECIPES, parse
 
 STAND_IN = """

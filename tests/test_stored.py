@@ -8,7 +8,7 @@ import pytest
 from conftest import answers, evaluate
 from test_leaderboard import unpacked
 
-from ce_tasks.cli import main
+from lm_eval_concepts.cli import main
 from trainers.enrich.__main__ import main as enrich
 
 RELEASES = sorted(folder for folder in (Path(__file__).parent / "stored").iterdir() if (folder / "base").exists())
@@ -29,14 +29,16 @@ def holds(new, old):
 
 
 def items(page):
-    """Each column's documents, in any order."""
-    return [sorted(map(json.dumps, json.loads(block)["docs"])) for block in unpacked(page) if block]
+    """Each column's answers by model, in any order."""
+    columns = [json.loads(block, parse_int=float)["answers"] for block in unpacked(page) if block]
+    return [{model: sorted(json.dumps(one or 0) for one in own) for model, own in column.items()} for column in columns]
 
 
 @pytest.mark.parametrize("folder", [Path("run"), Path("lm_eval_output")], ids=str)
 def test_results_give_the_same_leaderboard_in_place_of_the_old_one(folder):
     old, old_items = json.loads((folder / "leaderboard.json").read_bytes()), items(folder / "index.html")
     assert main(["leaderboard", str(folder)]) == 0
+    del old["papers"]  # They are no part of the results.
     assert holds(json.loads((folder / "leaderboard.json").read_bytes()), old)
     assert items(folder / "index.html") == old_items and len(old_items) == len(old["columns"])
 

@@ -10,12 +10,12 @@ import torch
 from conftest import answers, evaluate
 from tiny import save_tiny
 
-from ce_adapters import generating
-from ce_tasks.cli import main as ce_eval
 from ce_tasks.errors import InputError
 from ce_tasks.sememe import kdml
 from ce_tasks.sememe.records import Entry, Glossary, Term
 from ce_tasks.sememe.tree import Tree
+from lm_eval_concepts.cli import main as ce_eval
+from lm_eval_concepts.commands import generate as generating
 from trainers.tdgm import store
 from trainers.tdgm.__main__ import main
 from trainers.tdgm.model import FILE, TDGM

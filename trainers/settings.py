@@ -7,8 +7,8 @@ from dataclasses import field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ce_tasks.configs import read_settings
 from ce_tasks.errors import InputError, refuse, suggestion
+from ce_tasks.files.settings import read_settings
 
 
 def option(default: Any, text: str) -> Any:

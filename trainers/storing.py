@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ce_tasks.cache import whole
 from ce_tasks.errors import InputError, require_format
+from ce_tasks.files.atomic import write_atomically
 
 
 class Stored(Protocol):
@@ -26,7 +26,7 @@ S = TypeVar("S", bound=Stored)
 
 
 def write(path: Path, facts: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    with whole(path) as draft:  # save_file's error for a full disk is no OSError.
+    with write_atomically(path) as draft:  # save_file's error for a full disk is no OSError.
         draft.write_bytes(save(tensors, {"facts": json.dumps(facts)}))
 
 

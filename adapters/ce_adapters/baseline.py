@@ -1,51 +1,34 @@
 """ce-baseline: what can be scored with no language model."""
 
-import re
-from functools import cache
 from typing import Any
 
 from lm_eval.api.instance import Instance
 
 from ce_adapters.arguments import refuse_unknown
 from ce_adapters.promptless import Promptless
-from ce_tasks.metaphor import corpus
-from ce_tasks.metaphor.lookup import Lookup
-from ce_tasks.sememe import kdml
-from ce_tasks.sememe.formats import FORMATS
+from ce_tasks.harness import yesno
+from ce_tasks.harness.benchmark import all_benchmarks
 
 
 class Baseline(Promptless):
-    """Word overlap for concepts, word lookup for VUA, and the nearest example's tree for sememes."""
+    """Each benchmark declares its own."""
 
     NAME = "ce-baseline"
-    TASKS = "conceptenrich, vua and sememe"
+    TASKS = ", ".join(name for name, benchmark in all_benchmarks().items() if benchmark.has_baseline)
 
     def __init__(self, **others: Any) -> None:
         super().__init__()
         refuse_unknown(self.NAME, others, type(self))
-        self._lookup = cache(lambda subset, split: Lookup(corpus.training(subset, split)))
 
     def log_odds(self, requests: list[Instance]) -> list[float]:
-        return [self._rate(request) if "targets" in request.doc else self._overlap(request) for request in requests]
+        return [float(self._answer(request)) for request in requests]
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
-        answer = super().generate_until
-        return [_copy(request.doc) if "examples" in request.doc else answer([request])[0] for request in requests]
+        answers = map(self._answer, requests)
+        return [answer if isinstance(answer, str) else yesno.WORDS[answer > 0] for answer in answers]
 
-    def _rate(self, request: Instance) -> float:
-        word = request.doc["words"][self.entry(request, "targets")["position"]]
-        return self._lookup(request.doc["subset"], request.doc["split"]).log_odds(word)
-
-    def _overlap(self, request: Instance) -> float:
-        """The share of a candidate's words that the definition has."""
-        item = self.entry(request, "items")
-        words, definition = _words(item["text"]), _words(request.doc[f"{item['sense']}_definition"])
-        return len(words & definition) / len(words) if words else 0.0
-
-
-def _copy(doc: dict[str, Any]) -> str:
-    return "".join(FORMATS[doc["format"]].write(kdml.parse(example["tree"])[0]) for example in doc["examples"][:1])
-
-
-def _words(text: str) -> set[str]:
-    return {word.removesuffix("s") for word in re.findall(r"\w+", text.casefold())} - {"a", "an", "the", "of", ""}
+    def _answer(self, request: Instance) -> float | str:
+        benchmark = all_benchmarks().get(request.doc.get("benchmark"))
+        if benchmark is None or not benchmark.has_baseline:
+            raise self.unsupported(request)
+        return benchmark.baseline(request.doc, self.item_index(request))

@@ -1,16 +1,16 @@
 """What vLLM must be told to run a peft adapter."""
 
-from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from peft import PeftConfig, PeftModel, load_peft_weights
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from peft import load_peft_weights
 
-from ce_tasks.cache import cache_dir, whole
+from ce_runtime.loading import load_adapter_config, save_merged
 from ce_tasks.errors import InputError
+from ce_tasks.files.atomic import write_atomically
+from ce_tasks.files.cache import cache_dir
+from ce_tasks.files.weights import weights_hash
 from ce_tasks.hashing import fingerprint
-from ce_tasks.weights import require_applied, weights_hash
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The values that vLLM allows for max_lora_rank."""
@@ -19,15 +19,9 @@ _FUSED = {"q_proj": "qkv_proj", "k_proj": "qkv_proj", "v_proj": "qkv_proj"} | di
 )
 
 
-def read_config(adapter: str) -> Any:
-    if not Path(adapter, "adapter_config.json").is_file():
-        raise InputError(f"{adapter} is not an adapter's folder: it has no adapter_config.json")
-    return PeftConfig.from_pretrained(adapter)
-
-
 def engine_settings(adapter: str) -> dict[str, Any] | None:
     """The rank and the layers, or None for an adapter that vLLM cannot apply and that has to be merged."""
-    config = read_config(adapter)
+    config = load_adapter_config(adapter)
     if config.peft_type != "LORA" or config.alora_invocation_tokens:
         raise InputError(f"{adapter} is not a plain LoRA adapter. Run it with --model ce-hf")
     names = load_peft_weights(adapter, device="cpu")
@@ -47,11 +41,6 @@ def merged(model: str, adapter: str, revision: str | None = None) -> str:
     folder = cache_dir() / "merged" / fingerprint(weights_hash(model, revision), weights_hash(adapter))[:24]
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            adapted = PeftModel.from_pretrained(
-                AutoModelForCausalLM.from_pretrained(model, revision=revision), adapter, torch_device="cpu"
-            )
-            require_applied(adapted, adapter)
-            with whole(folder) as draft:
-                adapted.merge_and_unload().save_pretrained(draft)
-                AutoTokenizer.from_pretrained(model, revision=revision).save_pretrained(draft)
+            with write_atomically(folder) as draft:
+                save_merged(model, adapter, draft, revision)
     return str(folder)

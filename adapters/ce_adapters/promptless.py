@@ -44,7 +44,12 @@ class Promptless(LM):
         """The entry of the item's list `field` that the request asks about."""
         if field not in request.doc:
             raise self.unsupported(request)
-        return request.doc[field][request.idx // (2 if request.request_type == "loglikelihood" else 1)]
+        return request.doc[field][self.item_index(request)]
+
+    @staticmethod
+    def item_index(request: Instance) -> int:
+        """An item has two requests for log-likelihoods, or one for text."""
+        return int(request.idx // 2 if request.request_type == "loglikelihood" else request.idx)
 
     def unsupported(self, request: Instance) -> InputError:
         return InputError(f"{self.NAME} runs the {self.TASKS} tasks, not {request.task_name}")

@@ -13,6 +13,7 @@ from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, StructuredOutputsParams
 from ce_adapters import lora
 from ce_adapters.batching import Batching, TokenRequest, in_parts
 from ce_tasks.harness.cache_owner import OwnsCache
+from ce_tasks.harness.lm_eval_internals import require_methods
 
 _BLOCK = 32
 """vLLM caches whole blocks, so a request runs up to this many shared tokens again."""
@@ -21,6 +22,7 @@ _BLOCK = 32
 class FastVLLM(Batching, OwnsCache, VLLM):
     def __init__(self, pretrained: str, peft: str | None = None, **arguments: Any) -> None:
         """`peft` is another name for `lora_local_path`. vLLM batches by itself, so `batch_size` is ignored."""
+        require_methods(VLLM, "_loglikelihood_tokens", "_model_generate", "modify_gen_kwargs")
         if adapter := arguments.pop("lora_local_path", None) or peft:
             if settings := lora.engine_settings(adapter):
                 arguments = settings | arguments | {"lora_local_path": adapter}

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from ce_tasks.concepts.records import Concept, plain
-from ce_tasks.findings import Findings, shared
+from ce_tasks.files.findings import Findings, shared
+from ce_tasks.files.records import refuse_partial_splits
 
 
-def check(rows: Sequence[Concept]) -> Findings:
+def check(path: Path, rows: Sequence[Concept]) -> Findings:
+    refuse_partial_splits(path, [(row.key(), row.split) for row in rows])
     test = [row for row in rows if row.split != "dev"]
     unexplained = sum(not row.explanation for row in rows)
     findings = Findings(

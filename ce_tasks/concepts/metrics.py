@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ce_tasks.concepts.items import Item
 from ce_tasks.harness import yesno
-from ce_tasks.intervals import Contrast, auc, median_accuracy
+from ce_tasks.stats.intervals import Contrast, auc, median_accuracy
 
 STATISTICS = {"auc": auc, "acc": median_accuracy, "auc_hard": auc, "auc_old": auc}
 

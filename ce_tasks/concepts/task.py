@@ -4,22 +4,22 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ce_tasks.concepts import metrics, prompts
+from ce_tasks.concepts.benchmark import BENCHMARK
 from ce_tasks.concepts.items import make_items
 from ce_tasks.concepts.options import ConceptOptions
 from ce_tasks.concepts.records import in_split, read_concepts
 from ce_tasks.errors import InputError
 from ce_tasks.harness import yesno
+from ce_tasks.harness.benchmark import Doc, Statistic
 from ce_tasks.harness.generation import count_cuts
 from ce_tasks.harness.prompting import Layout, Window
-from ce_tasks.harness.task import Doc, PooledTask, Statistic
+from ce_tasks.harness.task import PooledTask
 from ce_tasks.hashing import fingerprint
-from ce_tasks.intervals import ratio
+from ce_tasks.stats.intervals import ratio
 
 
 class ConceptTask(PooledTask[ConceptOptions]):
-    BENCHMARK = "conceptenrich"
-    OPTIONS = ConceptOptions
-    VERSION = 2
+    BENCHMARK = BENCHMARK
 
     def load(self) -> tuple[list[Doc], str]:
         concepts = in_split(read_concepts(self.options.concepts, self.options.encoding), self.options.split)

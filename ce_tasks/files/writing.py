@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ce_tasks.cache import whole
 from ce_tasks.errors import InputError
+from ce_tasks.files.atomic import write_atomically
 from ce_tasks.files.delimited import FORMULA_START
 
 
@@ -22,7 +22,7 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """The rows have the same columns. In a spreadsheet a list is one cell."""
     require_writable(path)
     suffix = path.suffix.lower()
-    with whole(path) as draft:
+    with write_atomically(path) as draft:
         if suffix == ".jsonl":
             draft.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
         elif suffix == ".xlsx":

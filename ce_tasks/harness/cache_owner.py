@@ -7,9 +7,10 @@ from typing import Any
 from lm_eval.api.model import LM
 
 from ce_tasks.errors import InputError
+from ce_tasks.files.weights import weights_hash
+from ce_tasks.harness.model_functions import model_function
+from ce_tasks.harness.provenance import NEUTRAL
 from ce_tasks.hashing import fingerprint
-from ce_tasks.provenance import NEUTRAL
-from ce_tasks.weights import loaded_weights_hash, weights_hash
 
 _OWNER = "lm-eval-concepts owner"
 _WEIGHTS = ("pretrained", "peft", "delta", "lora_local_path", "tokenizer")
@@ -47,7 +48,8 @@ def claim_for_stock_model(cache: Any, model: Any, arguments: Mapping[str, Any] |
     network = getattr(model, "model", None)
     if not settings and not hasattr(network, "state_dict"):
         raise InputError(f"--use_cache cannot tell one {back_end} from another. Pass model_args that name this model")
-    _claim(cache, fingerprint(back_end, settings, hasattr(network, "state_dict") and loaded_weights_hash(network)))
+    weights = model_function("weights_in_memory_hash")(network) if hasattr(network, "state_dict") else None
+    _claim(cache, fingerprint(back_end, settings, weights))
 
 
 def identity(back_end: str, arguments: Mapping[str, Any]) -> str:

@@ -4,15 +4,20 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import wraps
+from functools import cache, wraps
+from importlib.metadata import version
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from ce_tasks.errors import InputError
+from ce_tasks.errors import InputError, UnsupportedVersion
+from ce_tasks.hashing import fingerprint
+
+_LOADING_MODULES = ("lm_eval.tasks", "lm_eval.api.task", "lm_eval.config", "lm_eval._cli", "lm_eval.__main__")
+"""These make tasks, and may do so outside an evaluation."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,8 @@ def current_evaluation() -> Evaluation:
     frames: dict[str, Mapping[str, Any]] = {}
     frame = inspect.currentframe()
     while frame:
-        if frame.f_globals.get("__name__") == "lm_eval.evaluator":
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("lm_eval.") and not module.startswith(_LOADING_MODULES):
             frames.setdefault(frame.f_code.co_name, frame.f_locals)
         frame = frame.f_back
     if not frames:
@@ -51,9 +57,7 @@ def current_evaluation() -> Evaluation:
         outer = frames.get("simple_evaluate", {"model_args": None, "metadata": None})
         arguments, metadata = outer["model_args"], outer["metadata"]
     except KeyError as error:
-        raise InputError(
-            f"lm-eval-concepts cannot run on this version of lm-eval, whose evaluator has no {error}"
-        ) from None
+        raise _unsupported(f"its evaluator has no {error}") from None
     if isinstance(arguments, str):
         arguments = simple_parse_args_string(arguments)
     if isinstance(model, CachingLM):
@@ -61,16 +65,76 @@ def current_evaluation() -> Evaluation:
     return Evaluation(model, arguments, metadata, None, tasks)
 
 
+def with_standard_errors(metrics: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """Each key of a task's results, with its metric and whether it is that metric's "value" or "stderr".
+
+    lm-eval has no place for a standard error that is not its own. It shows one that is a metric of this name and
+    follows the value.
+    """
+    _require_standard_errors_shown()
+    return {key: (name, part) for name in metrics for key, part in ((name, "value"), (f"{name}_stderr", "stderr"))}
+
+
+@cache
+def _require_standard_errors_shown() -> None:
+    from lm_eval import evaluator_utils
+
+    task = SimpleNamespace(task_name="trial", aggregation=lambda: {"a": lambda _: 0.5, "a_stderr": lambda _: 0.25})
+    try:
+        found, _ = evaluator_utils._compute_task_aggregations(task, {("a", "none"): [0], ("a_stderr", "none"): [0]}, 0)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise _unsupported(f"a trial of its standard errors failed ({error})") from None
+    if found.get("a_stderr,none") != 0.25:
+        raise _unsupported("it would not show our standard errors")
+
+
+def with_grammar(settings: Mapping[str, Any], grammar: str) -> dict[str, Any]:
+    """A request's settings under a grammar, in the form that a vLLM server takes.
+
+    lm-eval batches requests whose settings differ only inside a dictionary, and gives all of them the first one's. A
+    stop string that no answer has keeps grammars apart.
+    """
+    _require_batches_by_stop_string()
+    stops = [*settings["until"], fingerprint(grammar)[:16]]
+    return {**settings, "structured_outputs": {"grammar": grammar}, "until": stops}
+
+
+@cache
+def _require_batches_by_stop_string() -> None:
+    from lm_eval.models.utils import Collator
+
+    requests = [("prompt", {"until": [stop]}) for stop in "ab"]
+    collator = Collator(requests, sort_fn=lambda _: 0, group_by="gen_kwargs", group_fn=lambda request: request[1])
+    if len(list(collator.get_batched(n=2))) != 2:
+        raise _unsupported("it would decode requests under one another's grammar")
+
+
+def require_methods(back_end: type, *names: str) -> None:
+    """Our back ends override private methods of lm-eval's. One that was renamed would silently not be ours."""
+    for name in names:
+        if not hasattr(back_end, name):
+            raise _unsupported(f"its {back_end.__name__} has no {name}")
+
+
+def _unsupported(finding: str) -> UnsupportedVersion:
+    return UnsupportedVersion("lm-eval", version("lm_eval"), finding)
+
+
 def include_folder(manager: ModuleType, folder: Path) -> None:
     """Put a folder on every TaskManager's path, ahead of the user's, whose tasks then win a clash of names."""
     stock = manager.TaskManager.__init__
+    signature = inspect.signature(stock)
+    if "include_path" not in signature.parameters:
+        raise _unsupported("its TaskManager takes no include_path")
 
     @wraps(stock)
-    def init(self: Any, verbosity: str | None = None, include_path: Any = None, *args: Any, **kwargs: Any) -> None:
-        theirs = include_path if isinstance(include_path, list | tuple) else [include_path]
-        paths = [Path(path).resolve() for path in [folder, *theirs] if path]
-        stock(self, verbosity, list(dict.fromkeys(paths)), *args, **kwargs)
-        self.include_path = include_path
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        bound = signature.bind(self, *args, **kwargs)
+        given = bound.arguments.get("include_path")
+        theirs = given if isinstance(given, list | tuple) else [given]
+        bound.arguments["include_path"] = list(dict.fromkeys(Path(one).resolve() for one in [folder, *theirs] if one))
+        stock(*bound.args, **bound.kwargs)
+        self.include_path = given
 
     manager.TaskManager.__init__ = init
 
@@ -83,11 +147,11 @@ def find_includes_in(folder: Path) -> None:
     names = {file.name for file in folder.iterdir()}
 
     @wraps(stock)
-    def load_yaml(path: Any, **arguments: Any) -> Any:
+    def load_yaml(path: Any, *args: Any, **arguments: Any) -> Any:
         is_include = arguments.get("_seen") is not None
         if is_include and Path(path).name in names and not Path(path).exists():
             path = folder / Path(path).name
-        return stock(path, **arguments)
+        return stock(path, *args, **arguments)
 
     _yaml_loader.load_yaml = load_yaml
 
@@ -103,7 +167,7 @@ def print_headline_metrics(utils: ModuleType) -> None:
             if task in shown and (hidden := (config.get("metadata") or {}).get("not_printed")):
                 hidden = {*hidden, *(f"{name}_stderr" for name in hidden)}
                 shown[task] = {key: value for key, value in shown[task].items() if key.split(",")[0] not in hidden}
-        return stock({**result_dict, "results": shown}, *args, **kwargs)
+        return stock({**result_dict, "results": shown} if shown else result_dict, *args, **kwargs)
 
     utils.make_table = make_table  # type: ignore[attr-defined]
 
@@ -113,9 +177,9 @@ def shorten_errors(command_line: ModuleType, own_names: Callable[[], list[str]])
     stock = command_line.HarnessCLI.execute
 
     @wraps(stock)
-    def execute(self: Any, args: Any) -> None:
+    def execute(self: Any, args: Any, *more: Any, **named: Any) -> Any:
         try:
-            stock(self, args)
+            return stock(self, args, *more, **named)
         except Exception as error:
             debugging = "DEBUG" in (getattr(args, "verbosity", None), os.environ.get("LMEVAL_LOG_LEVEL", "").upper())
             if debugging or not (message := _message_for_user(error, args, own_names())):

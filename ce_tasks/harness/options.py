@@ -17,6 +17,8 @@ class Options(BaseModel):
     """Those that name a user's file."""
     NOT_COMPARED: ClassVar[tuple[str, ...]] = ()
     """Those that may differ between comparable runs, since they change no score or the data's hash covers them."""
+    IN_TITLE: ClassVar[tuple[str, ...]] = ("split",)
+    """Those that a leaderboard's column names in its title, unless they have their default."""
 
     max_prompt_tokens: PositiveInt | None = None
     split: Literal["test", "dev"] = "test"
@@ -61,7 +63,7 @@ class Options(BaseModel):
 def refuse_unused(subject: object, names: Iterable[str], tasks: Sequence[Any]) -> None:
     """Each name must be an option that takes effect in one of the tasks."""
     idle = [task.options.idle(task.written) for task in tasks]
-    known = {name for task in tasks for name in task.OPTIONS.model_fields}
+    known = {name for task in tasks for name in task.BENCHMARK.options.model_fields}
     taken = {name for task in tasks for name in task.options.taken(task.written)}
     problems = []
     for name in sorted({*names} - taken, key=str):

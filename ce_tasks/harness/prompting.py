@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ce_tasks.harness.model_functions import model_function
+
 WINDOW_ARGUMENTS = ("pretrained", "tokenizer", "max_length", "max_model_len")
 """The model's arguments that `Window.find` reads."""
 _SPECIAL_TOKENS = 8
@@ -58,11 +60,8 @@ class Window:
         if getattr(model, "tokenizer", None) is not None and hasattr(model, "max_length"):
             return cls(min(int(stated or model.max_length), model.max_length), model.tok_encode)
         if (name := arguments.get("pretrained")) and getattr(model, "reads_prompts", True):
-            from lm_eval.models.utils import resolve_max_length
-            from transformers import AutoConfig, AutoTokenizer
-
-            tokenizer = AutoTokenizer.from_pretrained(arguments.get("tokenizer") or name)
-            return cls(int(stated or resolve_max_length(AutoConfig.from_pretrained(name), tokenizer)), tokenizer.encode)
+            tokenizer, length = model_function("tokenizer_and_length")(name, arguments.get("tokenizer"))
+            return cls(int(stated or length), tokenizer.encode)
         return cls(stated and int(stated))
 
     def budget(self, max_prompt_tokens: int | None, answer_tokens: int) -> int | None:

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import datasets
 from lm_eval.api.instance import Instance
@@ -14,19 +14,17 @@ from lm_eval.api.task import ConfigurableTask
 
 from ce_tasks.errors import InputError, refuse, suggestion
 from ce_tasks.harness import yesno
+from ce_tasks.harness.benchmark import Benchmark, Doc, Statistic
 from ce_tasks.harness.cache_owner import claim_for_stock_model
 from ce_tasks.harness.generation import Generation, Output
-from ce_tasks.harness.lm_eval_internals import Evaluation, current_evaluation
+from ce_tasks.harness.lm_eval_internals import Evaluation, current_evaluation, with_standard_errors
 from ce_tasks.harness.options import Options, refuse_unused
 from ce_tasks.harness.prompting import WINDOW_ARGUMENTS, Layout, Window, prompt_text
-from ce_tasks.intervals import Estimate
-from ce_tasks.provenance import NEUTRAL
+from ce_tasks.harness.provenance import NEUTRAL
 
-Doc = dict[str, Any]
-Statistic = Callable[[list[Any]], Estimate]
 OptionsT = TypeVar("OptionsT", bound=Options)
 
-_OUR_KEYS = ("class", "fixed_options", "dataset_kwargs")
+_OUR_KEYS = ("class", "fixed_options", "written_form", "dataset_kwargs")
 _STOCK_KEYS = ("task", "task_alias", "output_type", "num_fewshot", "generation_kwargs", "metadata", "repeats")
 """The keys of lm-eval's YAML that have an effect on our tasks."""
 _YES_NO_TOKENS = 8
@@ -37,10 +35,8 @@ _YES_NO_TOKENS_IN_CHAT = 64
 class PooledTask(ConfigurableTask, Generic[OptionsT]):
     """A task whose metrics pool its documents."""
 
-    BENCHMARK: ClassVar[str]
-    OPTIONS: type[OptionsT]
-    VERSION: Any = None
-    """Raised whenever a score could change. Without one, the YAML's counts."""
+    BENCHMARK: ClassVar[Benchmark]
+    options: OptionsT
     LOWER_IS_BETTER: frozenset[str] = frozenset({"hit_token_limit"})
     seed: int | None = 0
     _predicts_only = False
@@ -60,9 +56,9 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
         The results of a task that asks for text are `Output`s.
         """
 
-    @abstractmethod
     def statistics(self) -> Mapping[str, Statistic]:
-        """How each metric pools its observations."""
+        """How each metric pools its observations. A task may report more than the leaderboard compares."""
+        return self.BENCHMARK.metrics(self.written)
 
     def breakdowns(self) -> Iterable[str]:
         """The metrics that lm-eval's table leaves out, unless the option `breakdowns` asks for them."""
@@ -75,10 +71,13 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
         self._metadata = {key: value for key, value in config["metadata"].items() if key != "config_source"}
         self._given = self._without_model_arguments(evaluation)
         variant = config.get("dataset_kwargs") or {}
-        self.options = self.OPTIONS.settle(name, config.get("fixed_options", {}) | variant, self._given, written)
+        options = self.BENCHMARK.options.settle(name, config.get("fixed_options", {}) | variant, self._given, written)
+        self.options = cast(OptionsT, options)
+        self.written_form: str | None = name if written else config.get("written_form")
+        """The task that asks the same of a model that gives no log-likelihoods."""
 
         stock = {key: value for key, value in config.items() if key in _STOCK_KEYS}
-        stock["metadata"] = {"version": self.VERSION or self._metadata.get("version", 1)}
+        stock["metadata"] = {"version": self.BENCHMARK.version}
         if written:  # lm-eval's own default would end an answer at its first blank line.
             stock["generation_kwargs"] = {"until": []} | (config.get("generation_kwargs") or {})
         self._variant = variant
@@ -90,7 +89,7 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
         arguments = evaluation.model_arguments or {}
 
         def is_the_models(key: str, value: Any) -> bool:
-            if key in self.OPTIONS.model_fields:
+            if key in self.BENCHMARK.options.model_fields:
                 return key in parameters and key in arguments and arguments[key] == value
             if key in arguments or key in WINDOW_ARGUMENTS:
                 return True
@@ -102,13 +101,16 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
     def download(self, *_: Any, **__: Any) -> None:
         refuse_unused(f"The dataset_kwargs of {self.config.task}", self._variant, [self])
         self.docs, data_hash = self.load()
+        for doc in self.docs:  # For a back end that answers from the document.
+            doc["benchmark"] = self.BENCHMARK.name
         self._statistics = self.statistics()
+        self._result_keys = with_standard_errors(self._statistics)
         # lm-eval wants a Dataset, but only to count and select. The documents stay plain dictionaries.
         self.dataset = {"test": datasets.Dataset.from_dict({"index": range(len(self.docs))})}
         # Only our own options are recorded: the model's arguments may hold a token.
         self.config.metadata = {
             "version": self.VERSION,
-            "benchmark": self.BENCHMARK,
+            "benchmark": self.BENCHMARK.name,
             "data_sha256": data_hash,
             "third_party_text": not self.options.bundled,
             **self.options.model_dump(mode="json"),
@@ -189,11 +191,11 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
             raise InputError(
                 f"--metadata cannot choose a version. This is version {self.VERSION} of {self.config.task}"
             )
-        if lost := sorted(for_run.keys() & self.OPTIONS.model_fields.keys() - self._metadata.keys()):
+        if lost := sorted(for_run.keys() & self.BENCHMARK.options.model_fields.keys() - self._metadata.keys()):
             raise InputError(f"lm-eval ignores `metadata` beside a `task_manager`. Give {lost[0]} to the TaskManager")
         given = self._without_model_arguments(evaluation).keys() & self._given.keys() - {"version"}
         if any(_reads_metadata(task) for task in everyone if task not in ours):
-            known = [name for task in ours for name in task.OPTIONS.model_fields]
+            known = [name for task in ours for name in task.BENCHMARK.options.model_fields]
             given = {name for name in given if get_close_matches(name, known, cutoff=0.8)}
         refuse_unused("--metadata", given, [task for task in ours if given <= task._metadata.keys()])
 
@@ -209,6 +211,11 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
     def written(self) -> bool:
         """Whether the model writes its answers, instead of giving log-likelihoods."""
         return bool(self.OUTPUT_TYPE == "generate_until")
+
+    @property
+    def has_baseline(self) -> bool:
+        """Whether ce-baseline can answer it, with these options."""
+        return self.BENCHMARK.has_baseline
 
     @property
     def takes_examples(self) -> bool:
@@ -242,15 +249,10 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
         if self.written:
             results = list(map(self.generation.read, self._prompts[id(doc)], results))
         seen = self.observe(doc, results)
-        # lm-eval shows a standard error of ours only if it is a metric of its own that follows the value.
-        return {key: seen.get(name) for name in self._statistics for key in (name, f"{name}_stderr")}
+        return {key: seen.get(name) for key, (name, _) in self._result_keys.items()}
 
     def aggregation(self) -> dict[str, Callable[[list[Any]], float | str]]:
-        return {
-            key: partial(self._aggregate, name, part)
-            for name in self._statistics
-            for key, part in ((name, "value"), (f"{name}_stderr", "stderr"))
-        }
+        return {key: partial(self._aggregate, name, part) for key, (name, part) in self._result_keys.items()}
 
     def _aggregate(self, metric: str, part: str, observations: list[Any]) -> float | str:
         observations = [seen for seen in observations if seen is not None]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ce_tasks.harness.prompting import Layout
 from ce_tasks.harness.thinking import without_thinking
-from ce_tasks.intervals import ratio
+from ce_tasks.stats.intervals import ratio
 
 WORDS = {True: "Yes", False: "No"}
 STATISTICS = dict.fromkeys(("acc", "f1", "answered"), ratio)

@@ -11,23 +11,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ce_tasks.concepts.records import read_concepts, taught_key
 from ce_tasks.errors import InputError
+from ce_tasks.harness.benchmark import all_benchmarks
 from ce_tasks.hashing import fingerprint
-from ce_tasks.intervals import Estimate
-from ce_tasks.leaderboard import comparison
-from ce_tasks.leaderboard.comparison import Interval
 from ce_tasks.leaderboard.items import Items
 from ce_tasks.leaderboard.models import plain, row_names
 from ce_tasks.leaderboard.runs import Run, read_folder
 from ce_tasks.leaderboard.samples import Samples, read_samples
-from ce_tasks.metaphor.corpus import GENRES
-from ce_tasks.sememe.breakdowns import DOMAINS
-
-_USUAL = {"split": "test", "constrained": "False"}
-_OUR_GROUPS = {*GENRES, *DOMAINS, "seen", "unseen"}
-_VUA_TEST_TEXTS = 10
-"""The effective number of the 27, for runs without samples."""
+from ce_tasks.stats import comparison
+from ce_tasks.stats.comparison import Interval
+from ce_tasks.stats.intervals import Estimate
 
 
 @dataclass
@@ -68,8 +61,10 @@ class Column:
     title: str
     setting: dict[str, str]
     family: str
+    """The benchmark's name."""
     written: bool
     clusters: str
+    groups_title: str
     metrics: list[str]
     rows: list[Row]
     differences: dict[str, list[Difference]]
@@ -95,7 +90,7 @@ def build(folder: Path, third_party_text: bool = True) -> tuple[Board, list[str]
     if not runs:
         raise InputError("\n  ".join([f"{folder} has no results of our tasks", *board.notes]))
     names = row_names((run.model, run.column) for run in runs)
-    concepts = {taught_key(one.concept, one.new_definition) for one in read_concepts()}
+    concepts = {key for benchmark in all_benchmarks().values() for key in benchmark.taught_keys(None)}
     for setting, reads in _columns(runs, folder, board.notes):
         rows: dict[str, dict[str, _Read]] = defaultdict(dict)
         for read in reads:
@@ -108,13 +103,13 @@ def build(folder: Path, third_party_text: bool = True) -> tuple[Board, list[str]
         sides = {name: list(seeds.values()) for name, seeds in rows.items()}
         first = reads[0].run
         shows_text = third_party_text or first.bundled
-        items = next((Items(first.family, read.samples) for read in reads if read.samples), None)
+        items = next((Items(first.benchmark, first.written, read.samples) for read in reads if read.samples), None)
         board.columns.append(_column(first, setting, sides, items, shows_text))
-        limits.append(first.family.documents if first.limited else None)
+        limits.append(first.benchmark.documents if first.limited else None)
         board.notes += _doubts(first.task, sides)
         packed.append(_packed(items, sides) if items and shows_text else "")
-        if items and first.family.name == "conceptenrich":
-            concepts |= {taught_key(doc["concept"], doc["new_definition"]) for doc in items.docs}
+        if items:
+            concepts.update(first.benchmark.taught_keys(items.docs))
     for model in (run.model for run in runs):
         name = names[model.recipe, model.setup]
         if model.training and concepts.intersection(model.training["concepts"] or concepts):
@@ -129,7 +124,7 @@ def build(folder: Path, third_party_text: bool = True) -> tuple[Board, list[str]
 def _columns(runs: Sequence[Run], folder: Path, notes: list[str]) -> Iterator[tuple[dict[str, str], list[_Read]]]:
     """One column's samples are held at a time."""
     alike = defaultdict(list)
-    for run in sorted(runs, key=lambda run: (run.family.name == "sememe", run.task, -run.documents, run.column)):
+    for run in sorted(runs, key=lambda run: (run.benchmark.order, run.task, -run.documents, run.column)):
         alike[run.column].append(run)
     for own in alike.values():
         selections = defaultdict(list)
@@ -150,16 +145,14 @@ def _columns(runs: Sequence[Run], folder: Path, notes: list[str]) -> Iterator[tu
 def _column(
     first: Run, setting: dict[str, str], sides: Mapping[str, list[_Read]], items: Items | None, shows_text: bool
 ) -> Column:
-    family = first.family
+    benchmark, metrics = first.benchmark, list(first.metrics)
     rows = {name: Row(name, len(seeds), _setup(seeds), _answered(seeds)) for name, seeds in sides.items()}
-    clusters = first.documents
-    if family.name == "vua":
-        clusters = _VUA_TEST_TEXTS * (setting["split"] == "test" and not first.limited)
-    groups = items.groups() if items and family.name != "conceptenrich" else {}
+    clusters = benchmark.effective_clusters(setting["split"], first.documents, first.limited)
+    groups = benchmark.groups(items.docs) if items else {}
     if not shows_text:  # The names of a user's domains are that file's text too.
-        groups = {name: count for name, count in groups.items() if name in _OUR_GROUPS}
+        groups = {name: count for name, count in groups.items() if name in benchmark.public_groups}
     differences = {}
-    for metric in family.metrics:
+    for metric in metrics:
         estimates = {name: [_estimate(read, metric) for read in seeds] for name, seeds in sides.items()}
         pairs = comparison.differences(estimates)
         differences[metric] = [Difference(*pair, found.value, found.margin, found.p) for pair, found in pairs.items()]
@@ -170,12 +163,20 @@ def _column(
                 own = [read.run.scores.get(f"{metric}_{group}", Estimate()) for read in sides[name]]
                 row.groups.setdefault(group, {})[metric] = _score(comparison.level(own, count))
     for name, row in rows.items():
-        if items and row.scores.get("auc") and (samples := sides[name][0].samples):
+        if items and benchmark.yes_or_no and row.scores.get("auc") and (samples := sides[name][0].samples):
             row.roc = items.roc(samples.answers)
-    metrics = list(family.metrics)
     ordered = sorted(rows.values(), key=lambda row: (-getattr(row.scores[metrics[0]], "value", -1), row.model))
     return Column(
-        first.task, first.task, setting, family.name, family.written, family.clusters, metrics, ordered, differences
+        first.task,
+        first.task,
+        setting,
+        benchmark.name,
+        first.written,
+        benchmark.clusters,
+        benchmark.groups_title,
+        metrics,
+        ordered,
+        differences,
     )
 
 
@@ -195,8 +196,9 @@ def _setup(seeds: Sequence[_Read]) -> str:
     parts = ["chat template"] if model.chat else []
     if model.precision:
         parts.append(model.precision)
-    if dropped := _mean(seeds, "examples_dropped"):
-        parts.append(f"{dropped:.2g} examples dropped")
+    for metric, template in seeds[0].run.benchmark.setup_notes.items():
+        if value := _mean(seeds, metric):
+            parts.append(template.format(value))
     if (answered := _answered(seeds)) is not None and answered < 1:
         parts.append(f"{100 * (1 - answered):.3g}% unanswered")
     if cut := _mean(seeds, "hit_token_limit"):
@@ -207,7 +209,7 @@ def _setup(seeds: Sequence[_Read]) -> str:
 def _answered(seeds: Sequence[_Read]) -> float | None:
     if shares := [read.samples.answered for read in seeds if read.samples]:
         return sum(shares) / len(shares)
-    return _mean(seeds, "answered" if "answered" in seeds[0].run.scores else "parsed")
+    return _mean(seeds, seeds[0].run.benchmark.answered_metric)
 
 
 def _mean(seeds: Sequence[_Read], metric: str) -> float | None:
@@ -230,16 +232,18 @@ def _doubts(task: str, sides: Mapping[str, list[_Read]]) -> Iterator[str]:
 
 def _packed(items: Items, sides: Mapping[str, list[_Read]]) -> str:
     answers = {name: seeds[0].samples.answers for name, seeds in sides.items() if seeds[0].samples}
-    return base64.b64encode(zlib.compress(msgspec.json.encode(items.browsed(answers)), 4)).decode()
+    return base64.b64encode(zlib.compress(msgspec.json.encode(items.for_page(answers)), 4)).decode()
 
 
 def _entitle(columns: Sequence[Column], limits: Sequence[str | None]) -> None:
     """A title has what is unusual in the setting, and what tells it from the task's other columns."""
     for column, limit in zip(columns, limits, strict=True):
         others: list[Any] = [other.setting for other in columns if other.task == column.task]
+        options = all_benchmarks()[column.family].options
+        usual = {name: str(options.model_fields[name].default) for name in options.IN_TITLE}
         told = [
             f"{name} {value}"
             for name, value in column.setting.items()
-            if _USUAL.get(name, value) != value or name == limit or any(other.get(name) != value for other in others)
+            if usual.get(name, value) != value or name == limit or any(other.get(name) != value for other in others)
         ]
         column.title = column.task + (f" ({', '.join(told)})" if told else "")

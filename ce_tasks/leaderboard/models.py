@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ce_tasks.harness.provenance import NEUTRAL, WEIGHTS, training_of, unchanged
 from ce_tasks.hashing import fingerprint
-from ce_tasks.provenance import NEUTRAL, WEIGHTS, training_of, unchanged
 
 _OWN_KINDS = {"ce-probe": "{}, probe", "ce-tdgm": "ce-tdgm {}", "ce-baseline": "ce-baseline"}
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ce_tasks.cache import whole
 from ce_tasks.errors import InputError, refuse
+from ce_tasks.files.atomic import write_atomically
 from ce_tasks.leaderboard.runs import MANIFEST, read_folder
 
 _RECORD = "leaderboard.json"
@@ -63,7 +63,7 @@ def write(output: Path, data: Mapping[str, Any], texts: Mapping[str, str]) -> No
         (_RECORD, _record(data, new)),
     ]
     for name, content in steps:
-        with whole(output / name) as draft:
+        with write_atomically(output / name) as draft:
             draft.write_bytes(content)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import Environment
 
 from ce_tasks.files.writing import delimited_text
+from ce_tasks.harness.benchmark import all_benchmarks
 from ce_tasks.leaderboard import outputs, tables
 from ce_tasks.leaderboard.board import build
 
@@ -43,6 +44,14 @@ def _page(data: dict[str, Any], items: list[str], third_party_text: bool) -> str
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment = Environment(autoescape=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    shown = {column["family"] for column in data["columns"]}
+    terms = [benchmark.terms for name, benchmark in all_benchmarks().items() if name in shown]
     return environment.from_string(template).render(
-        data=data, items=items, style=style, script=script, digest=digest, third_party_text=third_party_text
+        data=data,
+        items=items,
+        style=style,
+        script=script,
+        digest=digest,
+        terms=terms,
+        third_party_text=third_party_text,
     )

@@ -9,13 +9,14 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ce_tasks.cache import is_draft
 from ce_tasks.errors import InputError, describe, require_format
+from ce_tasks.files.atomic import is_draft
 from ce_tasks.files.limits import MAX_FILE_BYTES
+from ce_tasks.harness.benchmark import Benchmark, Statistic, all_benchmarks
 from ce_tasks.hashing import fingerprint
-from ce_tasks.intervals import Estimate
-from ce_tasks.leaderboard.families import Family, family
+from ce_tasks.leaderboard.migrations import upgrade_metadata
 from ce_tasks.leaderboard.models import Model, plain
+from ce_tasks.stats.intervals import Estimate
 
 MANIFEST = "ce_run.json"
 """Lists the folders under RUNS that belong to the latest `ce-eval run`."""
@@ -23,11 +24,6 @@ RUNS = "runs"
 FORMAT = 1
 
 _NAME = re.compile(r".*_(\d{4}-\d\d-\d\dT[\d.-]+)\.json|results.*\.json")
-_BUNDLED_UP_TO_0_2 = {
-    *("03c0b53e8ec83cef", "246edf492cf1d566", "31130d18aec82c62", "3d2680471a9dde4b", "4ce52b6acf947ddf"),
-    *("8720f8e7b4f965d1", "b12daf31dabbd66a", "bc278e5d83402946", "c8c0612b647f0664", "dc68df04ab39f5c7"),
-}
-"""The data hashes of the bundled sets, for results that do not declare whether their text is third-party."""
 
 
 class _Count(BaseModel):
@@ -39,12 +35,6 @@ class _Task(BaseModel):
     metadata: dict[str, Any] = {}
     num_fewshot: int | None = None
     output_type: str = ""
-
-    def family(self, task: str) -> Family | None:
-        """A user's variant may have any name, so the results record its benchmark. Those of 0.2.0 do not."""
-        if "data_sha256" not in self.metadata:
-            return None
-        return family(self.metadata.get("benchmark", task), self.output_type == "generate_until")
 
 
 class _Results(BaseModel):
@@ -62,7 +52,8 @@ class Run:
     """One model on one task."""
 
     task: str
-    family: Family
+    benchmark: Benchmark
+    written: bool
     model: Model
     setting: Mapping[str, str]
     """All that two runs must share to stand in one column, but for which documents --samples picked."""
@@ -76,6 +67,10 @@ class Run:
     date: float
     file: Path
     samples: Path
+
+    @property
+    def metrics(self) -> Mapping[str, Statistic]:
+        return self.benchmark.metrics(self.written)
 
     @property
     def column(self) -> str:
@@ -109,15 +104,18 @@ def read_file(file: Path, listed: Mapping[str, Any]) -> tuple[list[Run], list[st
             raise ValueError("it is too large")
         found = _Results.model_validate(json.loads(file.read_bytes()))
         model = Model.of(found.config, found.chat_template is not None, found.date, listed)
-        kinds = {task: own.family(task) for task, own in found.configs.items()}
-        runs = [_run(file, found, model, task, kind) for task, kind in kinds.items() if kind]
+        for task, config in found.configs.items():
+            config.metadata = upgrade_metadata(task, config.metadata)
+        named = {task: str(config.metadata.get("benchmark")) for task, config in found.configs.items()}
+        ours = {task: all_benchmarks()[name] for task, name in named.items() if name in all_benchmarks()}
+        runs = [_run(file, found, model, task, benchmark) for task, benchmark in ours.items()]
     except ValidationError as error:
         raise InputError(plain(describe(error)[0])) from None
     except OSError as error:
         raise InputError(error.strerror) from None
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{type(error).__name__}, {plain(error)[:100]}") from None
-    return runs, [task for task, kind in kinds.items() if not kind]
+    return runs, [task for task in named if task not in ours]
 
 
 def _files(folder: Path) -> Iterator[tuple[Path, Mapping[str, Any]]]:
@@ -151,40 +149,43 @@ def read_manifest(file: Path) -> list[dict[str, Any]]:
     return runs
 
 
-def _run(file: Path, found: _Results, model: Model, task: str, kind: Family) -> Run:
+def _run(file: Path, found: _Results, model: Model, task: str, benchmark: Benchmark) -> Run:
     metadata, count, shots = found.configs[task].metadata, found.counts[task], found.configs[task].num_fewshot or 0
+    written = found.configs[task].output_type == "generate_until"
+    metrics = benchmark.metrics(written)
     numbers = {
         key.removesuffix(",none"): one for key, one in found.results[task].items() if isinstance(one, int | float)
     }
     scores = {name: Estimate(value, numbers.get(f"{name}_stderr")) for name, value in numbers.items()}
-    if not any(f"{name},none" in found.results[task] for name in kind.metrics):
+    if not any(f"{name},none" in found.results[task] for name in metrics):
         raise ValueError(f"{task} has no scores")
-    if not all(0 <= (scores[name].value or 0) <= 1 for name in scores.keys() & kind.metrics):
+    if not all(0 <= (scores[name].value or 0) <= 1 for name in scores.keys() & metrics):
         raise ValueError(f"{task} has a score outside 0 to 1")
-    seeded = shots and (kind.name == "vua" or metadata.get("examples") == "random")
+    seeded = shots and benchmark.draws_examples(metadata)
     limited = count.effective < count.original
     setting = {
         "version": metadata["version"],
         "data": metadata["data_sha256"][:12],
-        kind.documents: f"{count.effective} of {count.original}" if limited else count.original,
+        benchmark.documents: f"{count.effective} of {count.original}" if limited else count.original,
         "shots": shots,
-        **{name: metadata.get(name) for name in kind.options.compared()},
+        **{name: metadata.get(name) for name in benchmark.options.compared()},
         "few-shot seed": found.config.get("fewshot_seed") if seeded else None,
         "system instruction": found.system_instruction_sha and found.system_instruction_sha[:8],
         "generation settings": fingerprint(found.config["gen_kwargs"])[:8]
-        if kind.written and found.config.get("gen_kwargs")
+        if written and found.config.get("gen_kwargs")
         else None,
     }
     stamp = _NAME.sub(r"\1", file.name)
     return Run(
         task=plain(task),
-        family=kind,
+        benchmark=benchmark,
+        written=written,
         model=model,
         setting={name: plain(value) for name, value in setting.items() if value is not None},
         documents=min(count.effective, count.original),
         limited=limited,
         picked=limited and found.config.get("limit") is None,
-        bundled=not metadata.get("third_party_text", metadata["data_sha256"][:16] not in _BUNDLED_UP_TO_0_2),
+        bundled=not metadata["third_party_text"],
         scores=scores,
         date=found.date,
         file=file,

@@ -1,34 +1,31 @@
 """Reads what --log_samples wrote, and scores it again with each cluster left out."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from ce_tasks.errors import InputError
 from ce_tasks.harness import yesno
-from ce_tasks.intervals import Estimate
+from ce_tasks.leaderboard.migrations import upgrade_written_answers
 from ce_tasks.leaderboard.models import plain
 from ce_tasks.leaderboard.runs import Run
+from ce_tasks.stats.intervals import Estimate
 
-_VERSION_1_ANSWER = re.compile(
-    r"[\W_]*+(?:answer[\W_]++)?(yes|no)(?![^\W_]|/|-\w)(?! +(?!(?:it|this|that|the|because)\b)\w)", re.IGNORECASE
-)
-
-
-class _Name(msgspec.Struct, order=True):
-    """What tells a document from the others."""
-
-    id: str = ""
-    concept: str = ""
-    new_definition: str = ""
+_SIGNS = {True: 1, False: -1, None: 0}
 
 
-_name_of = msgspec.json.Decoder(_Name).decode
+class GradedAnswer(NamedTuple):
+    """To an item that is not yes-or-no."""
+
+    text: str
+    score: float
+    """Its own value of the benchmark's first metric."""
+    answered: Sequence[Any]
+    """Its share of the benchmark's `answered_metric`."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +33,10 @@ class Samples:
     ids: tuple[int, ...]
     """Which of the split's documents they are."""
     docs: Sequence[bytes]
-    """As JSON. One run's serve the whole column, since all are in the order of their content."""
+    """As JSON. One run's serve the whole column, since all are in the order of the benchmark's `key`."""
     estimates: Mapping[str, Estimate]
     answers: Any
-    """For a yes-or-no task, each item's score, or 1, -1 and 0 for a written Yes, No and neither.
-
-    For a sememe task, each term's text, its `triple_f1` and its `parsed`, which ends with the tree as it was scored.
-    """
-
+    """GradedAnswers or, for yes-or-no items, an array of scores. A written Yes is 1, No is -1 and neither is 0."""
     answered: float
     """The share of items with an answer that could be read, or with a score that is a number."""
 
@@ -51,60 +44,72 @@ class Samples:
         """But for the rounding that a batch size or a back end brings."""
         if isinstance(self.answers, np.ndarray):
             return bool(np.abs(self.answers - other.answers).max(initial=0) < 1e-3)
-        return all(ours[0] == theirs[0] for ours, theirs in zip(self.answers, other.answers, strict=True))
-
-
-@cache
-def _decoder(*metrics: str) -> Any:
-    """It skips the prompts, which are most of a file."""
-    fields: list[Any] = [("doc_id", int), ("doc", msgspec.Raw), ("filtered_resps", list)]
-    return msgspec.json.Decoder(
-        msgspec.defstruct("Sample", [*fields, *((name, list | None, None) for name in metrics)], gc=False)
-    )
+        return all(ours.text == theirs.text for ours, theirs in zip(self.answers, other.answers, strict=True))
 
 
 def read_samples(run: Run) -> Samples:
     """They must give the very scores of the results file."""
-    trees = run.family.name == "sememe"
-    decode = _decoder(*run.family.metrics, "parsed" if trees else "answered").decode
     try:
-        rows, docs = {}, {}
-        with run.samples.open("rb", buffering=2**20) as file:
-            for row in map(decode, file):
-                rows[row.doc_id], docs[row.doc_id], row.doc = row, bytes(row.doc), None
-        if len(rows) != run.documents:
-            raise ValueError(f"it has {len(rows)} of {run.documents} {run.family.documents}")
-        ids = tuple(sorted(rows))
-        # 0.2.0 logged the ids of --samples in another order than their documents, so the ids cannot pair two runs.
-        order = sorted(ids, key=lambda index: _name_of(docs[index]))
-        ordered = [rows[index] for index in order]
+        ids, docs, rows = _read_rows(run)
         estimates = {
-            name: statistic([seen for row in ordered if (seen := getattr(row, name)) is not None])
-            for name, statistic in run.family.metrics.items()
+            name: statistic([seen for row in rows if (seen := getattr(row, name)) is not None])
+            for name, statistic in run.metrics.items()
         }
         for name, estimate in estimates.items():
             if abs((estimate.value or 0) - (run.scores.get(name, Estimate()).value or 0)) > 1e-9:
                 raise ValueError(f"it gives another {name} than the results file")
-        if trees:
-            answers: Any = [(str(row.filtered_resps[0]), row.triple_f1, row.parsed) for row in ordered]
-            answered = [bool(row.parsed[0]) for row in ordered]
-        elif run.family.written:
-            said = [answer for row in ordered for answer in _written_answers(row)]
-            answers = np.array([{True: 1, False: -1, None: 0}[answer] for answer in said])
-            answered = [answer is not None for answer in said]
-        else:
-            loglikelihoods = [float(pair[0]) for row in ordered for pair in row.filtered_resps]
-            answers, answered = np.array(yesno.differences(loglikelihoods)), yesno.are_numbers(loglikelihoods)
+        answers, answered = _yes_or_no_answers(run, rows) if run.benchmark.yes_or_no else _graded_answers(run, rows)
     except OSError as error:
         raise InputError(error.strerror) from None
     except (msgspec.MsgspecError, ValueError, TypeError, IndexError, RecursionError) as error:
         raise InputError(plain(error)[:100]) from None
-    return Samples(ids, [docs[index] for index in order], estimates, answers, sum(answered) / len(answered))
+    return Samples(ids, docs, estimates, answers, sum(answered) / len(answered))
 
 
-def _written_answers(row: Any) -> list[bool | None]:
-    """As they were scored. Version 1 of the tasks did not log that, and read only a text's first word."""
-    if row.answered and isinstance(row.answered[-1], list):
-        return row.answered[-1]
-    openings = (_VERSION_1_ANSWER.match(str(text)) for text in row.filtered_resps)
-    return [found[1].lower() == "yes" if found else None for found in openings]
+def _read_rows(run: Run) -> tuple[tuple[int, ...], list[bytes], list[Any]]:
+    """The ids in rising order, then the documents and the rows in the order of their keys."""
+    decode_row = _row_decoder(*dict.fromkeys([*run.metrics, run.benchmark.answered_metric])).decode
+    rows, docs = {}, {}
+    with run.samples.open("rb", buffering=2**20) as file:
+        for row in map(decode_row, file):
+            rows[row.doc_id], docs[row.doc_id] = row, bytes(row.doc)
+            row.doc = None  # It would keep the whole line in memory.
+    if len(rows) != run.documents:
+        raise ValueError(f"it has {len(rows)} of {run.documents} {run.benchmark.documents}")
+    ids = tuple(sorted(rows))
+    # 0.2.0 logged the ids of --samples in another order than their documents, so ids cannot pair two runs.
+    key_of = _key_decoder(*run.benchmark.key).decode
+    order = sorted(ids, key=lambda index: key_of(docs[index]))
+    return ids, [docs[index] for index in order], [rows[index] for index in order]
+
+
+@cache
+def _row_decoder(*metrics: str) -> Any:
+    """It skips the prompts, which are most of a file."""
+    fields: list[Any] = [("doc_id", int), ("doc", msgspec.Raw), ("filtered_resps", list)]
+    fields += [(name, list | None, None) for name in metrics]
+    return msgspec.json.Decoder(msgspec.defstruct("Sample", fields, gc=False))
+
+
+@cache
+def _key_decoder(*names: str) -> Any:
+    return msgspec.json.Decoder(msgspec.defstruct("Key", [(name, str) for name in names], order=True))
+
+
+def _yes_or_no_answers(run: Run, rows: Sequence[Any]) -> tuple[Any, list[bool]]:
+    if run.written:
+        said = [answer for row in rows for answer in upgrade_written_answers(row.answered, row.filtered_resps)]
+        return np.array([_SIGNS[answer] for answer in said]), [answer is not None for answer in said]
+    loglikelihoods = [float(pair[0]) for row in rows for pair in row.filtered_resps]
+    return np.array(yesno.differences(loglikelihoods)), yesno.are_numbers(loglikelihoods)
+
+
+def _graded_answers(run: Run, rows: Sequence[Any]) -> tuple[list[GradedAnswer], list[bool]]:
+    first_metric = next(iter(run.metrics))
+    answers = []
+    for row in rows:
+        text = str(row.filtered_resps[0] if run.written else row.filtered_resps)
+        top, bottom, *_ = getattr(row, first_metric)
+        answered = run.benchmark.upgrade_answered(getattr(row, run.benchmark.answered_metric) or [1, 1], text)
+        answers.append(GradedAnswer(text, top / bottom if bottom else 1, answered))
+    return answers, [bool(answer.answered[0]) for answer in answers]

@@ -9,13 +9,14 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from ce_tasks.leaderboard import papers
+from ce_tasks.harness.benchmark import all_benchmarks
 from ce_tasks.leaderboard.board import Board, Row, Score
 
 LEGEND = (
     "Scores are in points, ± half of the 95% interval. A rank is the range of places that paired tests leave open, "
     "with Holm's correction within each metric of a task."
 )
+CAUTION = "Measured on other data, which was not published, so not comparable with the scores above."
 TRAINED = "† Trained on the definitions of the benchmark's concepts."
 
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
@@ -55,10 +56,10 @@ def ours(board: Board) -> Iterator[Table]:
 
 
 def published(board: Board) -> list[Table]:
-    families = {column.family for column in board.columns}
-    return [
-        Table(one.title, papers.CAUTION, one.header, one.rows) for one in papers.FIGURES if families & {*one.family}
-    ]
+    """The papers' own figures, which are never put in one table with ours."""
+    shown = {column.family for column in board.columns}
+    figures = (benchmark.published for name, benchmark in all_benchmarks().items() if name in shown)
+    return [Table(one.title, CAUTION, one.header, one.rows) for one in figures if one]
 
 
 def remarks(board: Board) -> list[str]:

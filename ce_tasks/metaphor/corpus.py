@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ce_tasks.downloads import Pinned
+from ce_tasks.files.downloads import Pinned
 from ce_tasks.hashing import fair_order, fingerprint
 
 Subset = Literal["verb", "allpos"]

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from ce_tasks.harness import yesno
-from ce_tasks.intervals import Estimate, auc, ratio
 from ce_tasks.metaphor.corpus import GENRES
+from ce_tasks.stats.intervals import Estimate, auc, ratio
 
 _PARTS = ("", *(f"_{part}" for part in (*GENRES, "unseen")))
 

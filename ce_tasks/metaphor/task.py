@@ -4,19 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ce_tasks.harness import yesno
+from ce_tasks.harness.benchmark import Doc, Statistic
 from ce_tasks.harness.generation import count_cuts
 from ce_tasks.harness.prompting import Layout, Window
-from ce_tasks.harness.task import Doc, PooledTask, Statistic
+from ce_tasks.harness.task import PooledTask
 from ce_tasks.hashing import fair_order, fingerprint
 from ce_tasks.metaphor import corpus, metrics, prompts
+from ce_tasks.metaphor.benchmark import BENCHMARK
 from ce_tasks.metaphor.lookup import Lookup
 from ce_tasks.metaphor.options import MetaphorOptions
 
 
 class MetaphorTask(PooledTask[MetaphorOptions]):
-    BENCHMARK = "vua"
-    OPTIONS = MetaphorOptions
-    VERSION = 2
+    BENCHMARK = BENCHMARK
 
     def load(self) -> tuple[list[Doc], str]:
         split, subset = self.options.split, self.options.subset

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from ce_tasks.errors import InputError
-from ce_tasks.findings import Findings, shared
+from ce_tasks.files.findings import Findings, shared
+from ce_tasks.files.records import refuse_partial_splits
 from ce_tasks.sememe import hownet
 from ce_tasks.sememe.formats import FORMATS
 from ce_tasks.sememe.records import Draft, Glossary, Prediction, Term, lacking_language
 
 
-def check(rows: Sequence[Draft]) -> Findings:
+def check(path: Path, rows: Sequence[Draft]) -> Findings:
+    refuse_partial_splits(path, [(row.id, row.split) for row in rows if row.tree])
     terms = [Term.model_construct(**dict(row)) for row in rows if row.tree]
     pool = Glossary("", terms).pool()
     test = [term for term in terms if term.split in ("test", None)]
@@ -49,7 +52,7 @@ def check(rows: Sequence[Draft]) -> Findings:
     return findings
 
 
-def check_predictions(rows: Sequence[Prediction]) -> Findings:
+def check_predictions(path: Path, rows: Sequence[Prediction]) -> Findings:
     readable = {name: sum(bool(own.read(row.output, str).tree.nodes) for row in rows) for name, own in FORMATS.items()}
     findings = Findings(
         {f"ce-eval score --format {name}": "answers in that format" * (not count) for name, count in readable.items()}

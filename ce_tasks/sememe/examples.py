@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from ce_tasks.errors import InputError
+from ce_tasks.harness.model_functions import model_function
 from ce_tasks.hashing import fair_order, fingerprint
 from ce_tasks.sememe.records import DATA, Entry, Language, Term
 
@@ -59,10 +60,8 @@ def choose(
 
 def nearest(items: Sequence[Term], pool: Sequence[Term], depth: int, language: Language) -> Iterator[list[Term]]:
     """For each item, the pool's terms by falling cosine similarity of "term: definition"."""
-    from ce_tasks.sememe.encoder import embed
-
     texts = list(dict.fromkeys(_query(term, language) for term in (*items, *pool)))
-    vectors = dict(zip(texts, embed(texts), strict=True))
+    vectors = dict(zip(texts, model_function("embed")(texts), strict=True))
     keys = np.stack([vectors[_query(term, language)] for term in pool])
     for start in range(0, len(items), _AT_ONCE):
         queries = np.stack([vectors[_query(item, language)] for item in items[start : start + _AT_ONCE]])
@@ -73,9 +72,8 @@ def nearest(items: Sequence[Term], pool: Sequence[Term], depth: int, language: L
 
 def neighbours(items: Sequence[Term], pool: Sequence[Term], depth: int, language: Language) -> Iterator[list[Term]]:
     """The paper's neighbour semantic structure, from an NNP-TDGM that is trained on the pool at first use."""
-    from trainers.tdgm.store import analyse
-
-    for found in analyse([Entry(**item.model_dump()) for item in items], pool, language):
+    entries = [Entry(**item.model_dump()) for item in items]  # Without their trees.
+    for found in model_function("neighbours")(entries, pool, language):
         known = {term.id for term in found.neighbours}
         # A tiny glossary has too few terms outside an item's fold.
         yield list(islice(chain(found.neighbours, (term for term in pool if term.id not in known)), depth))

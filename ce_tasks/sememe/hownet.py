@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 from typing import Literal
 
-from ce_tasks.downloads import Pinned
+from ce_tasks.files.downloads import Pinned
 from ce_tasks.sememe.inventory import Inventory
 from ce_tasks.sememe.records import DATA, Glossary, Term
 from ce_tasks.sememe.tree import PLACEHOLDERS

@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ce_tasks.intervals import Estimate, ratio
 from ce_tasks.sememe.formats import FORMATS
 from ce_tasks.sememe.inventory import Inventory
 from ce_tasks.sememe.tree import Tree
+from ce_tasks.stats.intervals import Estimate, ratio
 
 Fraction = tuple[int, int]
 """A term's share of a metric's numerator and denominator. For F1: twice the matches, over predicted plus gold."""

@@ -14,6 +14,7 @@ from ce_tasks.sememe.records import Language
 class SememeOptions(Options):
     FILES: ClassVar[tuple[str, ...]] = ("terms",)
     NOT_COMPARED: ClassVar[tuple[str, ...]] = ("source", "encoding", "breakdowns")
+    IN_TITLE: ClassVar[tuple[str, ...]] = ("split", "constrained")
 
     source: Literal["bundled", "hownet"] = "bundled"
     terms: Path | None = None

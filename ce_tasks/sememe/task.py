@@ -5,22 +5,22 @@ from itertools import chain
 from typing import Any
 
 from ce_tasks.errors import InputError
+from ce_tasks.harness.benchmark import Doc, Statistic
 from ce_tasks.harness.generation import Generation, count_cuts
 from ce_tasks.harness.prompting import Layout, Window
-from ce_tasks.harness.task import Doc, PooledTask, Statistic
+from ce_tasks.harness.task import PooledTask
 from ce_tasks.hashing import fingerprint
-from ce_tasks.intervals import ratio
-from ce_tasks.sememe import breakdowns, constraint, examples, hownet, metrics
-from ce_tasks.sememe.grammar import grammar
+from ce_tasks.sememe import breakdowns, examples, hownet, metrics
+from ce_tasks.sememe.asking import TreeAsker
+from ce_tasks.sememe.benchmark import BENCHMARK
 from ce_tasks.sememe.options import SememeOptions
 from ce_tasks.sememe.prompts import Prompt
 from ce_tasks.sememe.source import Source
+from ce_tasks.stats.intervals import ratio
 
 
 class SememeTask(PooledTask[SememeOptions]):
-    BENCHMARK = "sememe"
-    OPTIONS = SememeOptions
-    VERSION = 3
+    BENCHMARK = BENCHMARK
     LOWER_IS_BETTER = frozenset({"examples_dropped", "hit_token_limit"})
 
     def load(self) -> tuple[list[Doc], str]:
@@ -45,6 +45,10 @@ class SememeTask(PooledTask[SememeOptions]):
         return docs, fingerprint(used, len(self.items), sorted(self.inventory.sememes), *popularities)
 
     @property
+    def has_baseline(self) -> bool:
+        return not self.options.constrained  # The baseline decodes nothing, so it cannot obey a grammar.
+
+    @property
     def takes_examples(self) -> bool:
         return super().takes_examples and self.options.examples != "none"
 
@@ -56,15 +60,13 @@ class SememeTask(PooledTask[SememeOptions]):
             self.config.num_fewshot = 0
         if self.config.num_fewshot < 0:
             raise InputError("--num_fewshot cannot be negative")
-        self._settings = self.generation.settings
+        self._asker = TreeAsker(self._prompt, layout, self.generation, self.options.max_prompt_tokens)
         if self.options.constrained:
-            # The file's own inventory has the test trees' sememes, so the grammar may not use it.
-            public = self.inventory.sememes if self.options.inventory == "hownet" else ()
             if any(term.split is None for term in self.pool):
                 raise InputError("constrained needs a split column: the grammar may not come from the scored trees")
-            constraint.require_support(self.model, layout)
-            rules = grammar(self._prompt, [gold for term in self.pool for gold in term.golds], public)
-            self._settings = constraint.under(rules, self._settings)
+            # The file's own inventory has the test trees' sememes, so the grammar may not use it.
+            public = self.inventory.sememes if self.options.inventory == "hownet" else ()
+            self._asker = self._asker.constrained(self.pool, public)
         self._count = self.config.num_fewshot if getattr(self.model, "reads_examples", True) else 0
         asked = {doc["id"] for doc in docs}
         items = [item for item in self.items if item.id in asked]
@@ -73,12 +75,10 @@ class SememeTask(PooledTask[SememeOptions]):
         self._cases = {item.id: (item, shots) for item, shots in zip(items, chosen, strict=True)}
 
     def requests(self, doc: Doc, layout: Layout, window: Window) -> Iterator[tuple[Any, Any]]:
-        item, shots = self._cases[doc["id"]]
-        budget = window.budget(self.options.max_prompt_tokens, self._settings["max_gen_toks"])
-        text, kept = self._prompt.fitted(item, shots, layout, window, budget)
-        doc["examples"] = [{"id": shot.id, "tree": shot.tree} for shot in shots[:kept]]
-        doc["examples_dropped"] = self._count - kept
-        yield text, dict(self._settings)
+        request = self._asker.request(*self._cases[doc["id"]])
+        doc["examples"] = [{"id": example.id, "tree": example.tree} for example in request.examples]
+        doc["examples_dropped"] = self._count - len(request.examples)
+        yield request.prompt, request.settings
 
     def observe(self, doc: Doc, results: list[Any]) -> Mapping[str, Any]:
         item, _ = self._cases[doc["id"]]

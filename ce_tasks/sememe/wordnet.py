@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
-from ce_tasks.downloads import Pinned, data_dir
+from ce_tasks.files.downloads import Pinned, data_dir
 
 ARCHIVE = Pinned(
     "nltk/nltk_data",

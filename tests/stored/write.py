@@ -20,10 +20,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from results import knowing, save
 from small_vua import pin_small_vua
 
-from ce_adapters.runner import schedule, worker
-from ce_tasks import cli
 from ce_tasks.concepts.records import BUNDLED
 from ce_tasks.sememe.records import DATA
+from lm_eval_concepts import cli
+from lm_eval_concepts.commands.run import schedule, worker
 from trainers.enrich.__main__ import main as enrich
 from trainers.probe.__main__ import main as probe
 from trainers.tdgm.__main__ import main as tdgm

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 import torch
 from transformers import TrainingArguments
 
+from ce_runtime.transformers_internals import forbid_data_parallel
 from ce_tasks.errors import InputError, refuse
 from trainers.settings import option
 
@@ -87,8 +88,7 @@ class EnrichConfig(TrainingArguments):
             on_cuda = torch.cuda.is_available() and not self.use_cpu
             self.bf16 = on_cuda and torch.cuda.is_bf16_supported(including_emulation=False) and not self.fp16
         super().__post_init__()
-        # Several GPUs are used through `accelerate launch`. DataParallel would cut a packed row to pieces.
-        self._n_gpu = min(self.n_gpu, 1)
+        forbid_data_parallel(self)  # Several GPUs are used through `accelerate launch`.
         if self.cuda_graph and self.device.type != "cuda":
             raise InputError("--cuda_graph needs a CUDA device")
 

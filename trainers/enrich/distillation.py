@@ -14,9 +14,9 @@ from typing import NamedTuple, TypedDict
 import torch
 from torch import Tensor
 
+from ce_runtime.language_model import LanguageModel
 from trainers.enrich import texts
 from trainers.enrich.texts import Sense
-from trainers.language_model import LanguageModel
 
 STRENGTH = 2.2
 """A target lies this many times the definition's effect away from the frozen model. A short run gets only part of

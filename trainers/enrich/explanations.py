@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ce_runtime.language_model import LanguageModel
 from ce_tasks.errors import InputError, refuse
 from trainers.enrich import texts
 from trainers.enrich.texts import Sense
-from trainers.language_model import LanguageModel
 
 _SELF_TOKENS = 28
 

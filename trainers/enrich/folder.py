@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ce_tasks.cache import exclusively, is_draft, whole
 from ce_tasks.errors import InputError, refuse, require_format
-from ce_tasks.provenance import TRAINING_RECORD as RECORD
-from ce_tasks.weights import file_hash
+from ce_tasks.files.atomic import draft_for, is_draft, lock_output, remove_drafts, write_atomically
+from ce_tasks.files.weights import file_hash
+from ce_tasks.harness.provenance import TRAINING_RECORD as RECORD
 from trainers.enrich.checkpoints import drop_checkpoints, has_checkpoints
 
 FORMAT = 1
@@ -18,7 +18,6 @@ TEACHING = "teaching.pt"
 """The distillation's targets, which are kept only while a run lasts."""
 
 _LOCK = ".lock"
-_STAGE = ".staging"
 _REPLACEMENT = ".replacement"
 _LOADED_FIRST = ("config.json", "adapter_config.json")
 _NAMES_OF_THE_BASE = ("model_name_or_path", "model_revision")
@@ -43,12 +42,12 @@ class RunFolder:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Hold the folder against a second run. One that we did not make is never written to."""
-        others = [
-            entry for entry in self.path.glob("*") if entry.name not in (_LOCK, _STAGE) and not is_draft(entry.name)
-        ]
+        others = [entry for entry in self.path.glob("*") if entry.name != _LOCK and not is_draft(entry.name)]
         if self.path.is_file() or (others and not self.has_run):
             raise InputError(f"{self.path} is not empty and holds no run of ours. Choose another --output_dir")
-        with exclusively(self.path, self.path / _LOCK):
+        with lock_output(self.path, self.path / _LOCK):
+            for folder in (self.path, self.path / _REPLACEMENT):
+                remove_drafts(folder, older_than_seconds=0)
             if self.has_run and self.record().get("being_replaced"):
                 self.adopt_replacement()
             yield
@@ -98,16 +97,14 @@ class RunFolder:
 
     def publish(self, write: Callable[[Path], object]) -> list[str]:
         """Have files written aside, then move them in. Returns their names."""
-        stage = self.path / _STAGE / "files"
-        shutil.rmtree(stage.parent, ignore_errors=True)
-        stage.mkdir(parents=True)
-        write(stage)
-        names = _configs_last(file.name for file in stage.iterdir())
-        self._require_ours(names)
-        self.note(files=sorted({*self.record()["files"], *names}))
-        for name in names:
-            (stage / name).replace(self.path / name)
-        shutil.rmtree(stage.parent)
+        with draft_for(self.path / "files") as stage:
+            stage.mkdir()
+            write(stage)
+            names = _configs_last(file.name for file in stage.iterdir())
+            self._require_ours(names)
+            self.note(files=sorted({*self.record()["files"], *names}))
+            for name in names:
+                (stage / name).replace(self.path / name)
         return names
 
     def note_model(self, names: Iterable[str]) -> None:
@@ -160,7 +157,7 @@ class RunFolder:
         )
 
     def _store(self, record: dict[str, Any]) -> None:
-        with whole(self.path / RECORD) as draft:
+        with write_atomically(self.path / RECORD) as draft:
             draft.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 

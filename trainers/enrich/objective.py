@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from trainers import packing
+from ce_runtime import packing
+from ce_runtime.language_model import LanguageModel
 from trainers.enrich import texts
 from trainers.enrich.distillation import Teaching
 from trainers.enrich.texts import Sense
-from trainers.language_model import LanguageModel
 
 LOSSES = ("mem", "ref", "distill")
 

@@ -4,15 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ce_runtime.language_model import LanguageModel
 from ce_tasks.concepts import metrics, prompts
 from ce_tasks.concepts.items import make_items
 from ce_tasks.concepts.records import Concept
 from ce_tasks.errors import InputError
 from ce_tasks.harness import yesno
-from ce_tasks.intervals import Contrast
+from ce_tasks.stats.intervals import Contrast
 from trainers.enrich import texts
 from trainers.enrich.texts import Sense
-from trainers.language_model import LanguageModel
 
 _LABELS = {
     "auc": "New-sense AUC",

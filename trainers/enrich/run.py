@@ -13,14 +13,17 @@ from typing import Any
 import jsonlines
 import torch
 from accelerate.utils import broadcast_object_list
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import LoraConfig, get_peft_model
 from transformers import BitsAndBytesConfig, set_seed
 from transformers.pytorch_utils import Conv1D
 
+from ce_runtime.language_model import LanguageModel, make_trainable
+from ce_runtime.loading import apply_adapter, load_model, save_merged
 from ce_tasks.concepts.records import Concept, in_split, read_concepts, taught_key
 from ce_tasks.errors import InputError, refuse
+from ce_tasks.files.atomic import draft_for
+from ce_tasks.files.weights import weights_hash
 from ce_tasks.hashing import fingerprint
-from ce_tasks.weights import weights_hash
 from trainers.enrich import distillation, explanations, report
 from trainers.enrich.card import model_card
 from trainers.enrich.checkpoints import is_whole, last_whole_checkpoint
@@ -29,7 +32,6 @@ from trainers.enrich.folder import TEACHING, RunFolder
 from trainers.enrich.objective import Objective
 from trainers.enrich.texts import Sense
 from trainers.enrich.trainer import EnrichTrainer
-from trainers.language_model import LanguageModel, load_model
 
 _EXPLANATIONS = "explanations.jsonl"
 
@@ -110,11 +112,12 @@ def open_model(config: EnrichConfig, trained: bool = False) -> LanguageModel:
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=arguments["dtype"]
         )
     name = config.output_dir if whole else config.model_name_or_path
-    model = load_model(name, revision=config.model_revision, **arguments)
+    model = load_model(name, config.model_revision, **arguments)
+    make_trainable(model)
     if config.process_index == 0:
         model.to(config.device)
     if adapter:
-        model = PeftModel.from_pretrained(model, config.output_dir)
+        model = apply_adapter(model, config.output_dir)
     return LanguageModel.of(model, name, config.apply_chat_template, revision=config.model_revision)
 
 
@@ -184,14 +187,12 @@ def _save(model: Any, weights: dict[str, torch.Tensor], tokenizer: Any, config: 
     if not all(weight.isfinite().all() for weight in weights.values() if weight.is_floating_point()):
         raise InputError("The last step left weights that are not finite, so no model was saved. Lower --learning_rate")
     if config.merge:  # Into the base model as published, which for QLoRA is not the one that was trained on.
-        model.save_pretrained(stage.parent / "adapter", state_dict=weights)
-        base = load_model(config.model_name_or_path, revision=config.model_revision, dtype=_dtype(config))
-        PeftModel.from_pretrained(
-            base, stage.parent / "adapter", torch_device="cpu"
-        ).merge_and_unload().save_pretrained(stage)
+        with draft_for(stage) as adapter:
+            model.save_pretrained(adapter, state_dict=weights)
+            save_merged(config.model_name_or_path, str(adapter), stage, config.model_revision, dtype=_dtype(config))
     else:
         model.save_pretrained(stage, state_dict=weights)
-    tokenizer.save_pretrained(stage)
+        tokenizer.save_pretrained(stage)
 
 
 def _finish(config: EnrichConfig, folder: RunFolder, concepts: list[Concept]) -> None:

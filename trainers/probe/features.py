@@ -8,14 +8,12 @@ from itertools import accumulate, chain
 from typing import Any, Literal
 
 import torch
-import transformers
-from lm_eval.models.utils import resolve_max_length
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from ce_runtime.kernels import speed_up
+from ce_runtime.loading import apply_adapter, context_length, load_config, load_model, load_tokenizer
 from ce_tasks.errors import InputError
-from ce_tasks.weights import require_applied
-from trainers.kernels import speed_up
 
 Words = tuple[str, ...]
 Block = tuple[Literal["word", "end", "next"], int]
@@ -36,19 +34,17 @@ class _DeepEnough(Exception):
 
 class FrozenModel:
     def __init__(self, name: str, peft: str | None, revision: str, dtype: str, device: torch.device) -> None:
-        try:
-            config = transformers.AutoConfig.from_pretrained(name, revision=revision)
-            # An adapter names its layers as they are in the model with its head.
-            kind = getattr(transformers, config.architectures[0]) if peft else transformers.AutoModel
-            model = kind.from_pretrained(name, revision=revision, dtype=dtype)
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision)
-            if peft:
-                _adapt(model, peft)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot load the model {name}: {error}") from None
+        config = load_config(name, revision)
+        # An adapter names its layers as they are in the model with its head.
+        model = load_model(name, revision, kind=config.architectures[0] if peft else "AutoModel", dtype=dtype)
+        self._tokenizer = load_tokenizer(name, revision)
+        if peft and apply_adapter(model, peft).active_peft_config.is_prompt_learning:
+            raise InputError(
+                f"{peft} tunes the prompt, and the probe reads only adapters that change layers, like LoRA"
+            )
         speed_up(model)
         self._body = (model.get_encoder() if config.is_encoder_decoder else model.base_model).to(device).eval()
-        self._device, self._limit = device, resolve_max_length(config, self._tokenizer)
+        self._device, self._limit = device, context_length(config, self._tokenizer)
         self.depth: int = config.get_text_config().num_hidden_layers
         stacks = (part for part in self._body.modules() if isinstance(part, nn.ModuleList) and len(part) == self.depth)
         self._layers: Any = next(stacks, None)
@@ -112,16 +108,6 @@ class FrozenModel:
                 stack.enter_context(self._layers[layer - 1].register_forward_hook(partial(keep, layer)))
             self._body(input_ids=tokens, attention_mask=mask.long().to(self._device))
         return states
-
-
-def _adapt(model: Any, peft: str) -> None:
-    """In place, so that the model's body has the adapter too."""
-    from peft import PeftModel
-
-    adapted = PeftModel.from_pretrained(model, peft)
-    if adapted.active_peft_config.is_prompt_learning:
-        raise InputError(f"{peft} tunes the prompt, and the probe reads only adapters that change layers, as LoRA does")
-    require_applied(adapted, peft)
 
 
 def _spans(starts: list[int], position: int) -> dict[str, Sequence[int]]:

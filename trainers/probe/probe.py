@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from ce_tasks.cache import cache_dir
 from ce_tasks.errors import InputError
+from ce_tasks.files.cache import cache_dir
+from ce_tasks.files.weights import weights_hash
 from ce_tasks.hashing import fingerprint
-from ce_tasks.intervals import auc
 from ce_tasks.metaphor import corpus
-from ce_tasks.weights import weights_hash
+from ce_tasks.stats.intervals import auc
 from trainers import storing
 from trainers.probe import head
 from trainers.probe.features import FrozenModel, Words, blocks

@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from trainers.kernels import linear
+from ce_runtime.kernels import linear
 
 Text = tuple[str, str]
 """A term and its definition."""

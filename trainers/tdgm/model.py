@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from tqdm import tqdm
 
+from ce_runtime.encoder import default_device
 from ce_tasks.errors import InputError
+from ce_tasks.files.weights import weights_hash
 from ce_tasks.sememe.records import Entry, Language, Term
 from ce_tasks.sememe.tree import Tree
-from ce_tasks.weights import weights_hash
 from trainers import storing
 from trainers.tdgm import training
 from trainers.tdgm.datastores import Datastores, Entries
@@ -43,7 +44,7 @@ class Analysis:
 class TDGM:
     def __init__(self, pool: Sequence[Term], language: Language, settings: Settings, symbols: Symbols) -> None:
         self.pool, self.language, self.settings, self._symbols = pool, language, settings, symbols
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = default_device()
         self._frozen = Frozen(settings.model_name_or_path, settings.trained_layers, device)
         self._network = (
             Network(self._frozen.top, self._frozen.width, symbols.allowed(), settings.dropout).to(device).eval()

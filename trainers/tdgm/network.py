@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from tqdm import tqdm
-from transformers import AutoModel, AutoTokenizer
 
+from ce_runtime.encoder import Encoder
+from ce_runtime.kernels import linear, speed_up
 from ce_tasks.errors import InputError
-from trainers.kernels import linear, speed_up
 
 _MAX_TOKENS = 96
-_BATCH = 64
 _HEADS = 4
 _HOPS = 2
 
@@ -31,30 +29,20 @@ class Frozen:
     """The encoder's lower layers. Each text goes through them once, however many epochs there are."""
 
     def __init__(self, name: str, trained_layers: int, device: torch.device) -> None:
-        try:
-            self._tokenizer = AutoTokenizer.from_pretrained(name)
-            self._model = AutoModel.from_pretrained(name, dtype=torch.float32, attn_implementation="sdpa").to(device)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot load the encoder {name}: {error}") from None
-        layers = getattr(getattr(self._model, "encoder", None), "layer", None)
+        self._encoder = Encoder(name, device)
+        model = self._encoder.model
+        layers = getattr(getattr(model, "encoder", None), "layer", None)
         if layers is None or not 0 < trained_layers <= len(layers):
             raise InputError(f"{name} is not a BERT-like encoder with at least {trained_layers} layers")
-        speed_up(self._model)
-        self.top, self._model.encoder.layer = layers[-trained_layers:], layers[:-trained_layers]
-        self.width: int = self._model.config.hidden_size
+        self.top, model.encoder.layer = layers[-trained_layers:], layers[:-trained_layers]
+        self.width = self._encoder.width
 
-    @torch.no_grad()
     def states(self, texts: Sequence[str]) -> list[Tensor]:
         """[token, feature] for each text."""
-        tokens = self._tokenizer(list(texts), truncation=True, max_length=_MAX_TOKENS)["input_ids"]
-        order = sorted(range(len(texts)), key=lambda index: len(tokens[index]))
         result = [torch.empty(0)] * len(texts)
-        for start in tqdm(range(0, len(order), _BATCH), desc="Reading terms", leave=False, delay=2):
-            rows = order[start : start + _BATCH]
-            batch = self._tokenizer.pad({"input_ids": [tokens[row] for row in rows]}, return_tensors="pt")
-            states = self._model(**batch.to(self._model.device)).last_hidden_state.to("cpu", torch.float16)
-            for row, own in zip(rows, states, strict=True):
-                result[row] = own[: len(tokens[row])]
+        for rows, states, mask in self._encoder.batches(texts, _MAX_TOKENS, "Reading terms"):
+            for row, padded, length in zip(rows, states.to("cpu", torch.float16), mask.sum(1).tolist(), strict=True):
+                result[row] = padded[:length]
         return result
 
 

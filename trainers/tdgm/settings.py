@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from ce_runtime.encoder import ENCODER
 from ce_tasks.errors import refuse
-from ce_tasks.sememe.encoder import ENCODER
 from trainers.settings import option
 
 

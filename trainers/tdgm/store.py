@@ -4,10 +4,10 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from ce_tasks.cache import cache_dir
+from ce_tasks.files.cache import cache_dir
+from ce_tasks.files.weights import weights_hash
 from ce_tasks.hashing import fingerprint
 from ce_tasks.sememe.records import Entry, Language, Term
-from ce_tasks.weights import weights_hash
 from trainers.storing import cached
 from trainers.tdgm.model import FORMAT, TDGM, Analysis
 from trainers.tdgm.settings import Settings

@@ -6,8 +6,8 @@ import threading
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ce_tasks.cache import cache_dir
 from ce_tasks.errors import InputError
+from ce_tasks.files.cache import cache_dir
 
 FILE = "api_answers.sqlite"
 

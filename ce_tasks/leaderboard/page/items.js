@@ -9,33 +9,15 @@ async function unpack(index) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
 }
 
-// Each item as {words, line, about}: what a search reads, its summary, and its details.
-const LISTS = {
-  conceptenrich: (docs) => docs.flatMap((doc) => doc.items.map((item) => ({
-    words: `${doc.concept} ${item.text}`,
-    truth: item.label === "positive",
-    line: () => [el("b", {}, doc.concept), ": ", item.text, " ", el("small", {},
-      { positive: "instance", negative: "not an instance", hard: "related, not an instance" }[item.label],
-      item.sense === "old" && ", old sense")],
-    about: () => doc[`${item.sense}_definition`],
-  }))),
-  vua: (docs) => docs.flatMap((doc) => {
-    const words = doc.words.join(" ");
-    return doc.targets.map(([at, metaphor]) => ({
-      words,
-      truth: metaphor === 1,
-      line: () => [doc.words.slice(0, at).join(" "), " ", el("mark", {}, doc.words[at]), " ",
-        doc.words.slice(at + 1).join(" "), " ", el("small", {}, metaphor ? "metaphor" : "literal")],
-      about: () => `${doc.id}, ${doc.genre}`,
-    }));
-  }),
-  sememe: (docs) => docs.map((doc) => ({
-    words: `${doc.term} ${doc.definition} ${doc.domain} ${doc.golds[0].map(([label]) => label).join(" ")}`,
-    golds: doc.golds,
-    line: () => [el("b", {}, doc.term), " ", el("small", {}, doc.domain)],
-    about: () => doc.definition,
-  })),
-};
+// An item is as harness/benchmark.py's Item has it, less the fields that have their default.
+const isYesOrNo = (item) => "truth" in item;
+const line = (item) => [item.before ?? "", el("mark", {}, item.marked), item.after ?? "", " ", el("small", {}, item.note ?? "")];
+
+function searchedText(item) {
+  const text = `${item.before ?? ""}${item.marked}${item.after ?? ""}`;
+  const labels = item.golds?.[0].map(([label]) => label) ?? [];
+  return (isYesOrNo(item) ? text : [text, item.details, item.note, ...labels].join(" ")).toLowerCase();
+}
 
 // A node is [label, role, parent]. Its part is what the metrics match: the root's label, or a triple.
 const parts = (nodes) => nodes.map(([label, role, parent]) => JSON.stringify([nodes[parent]?.[0], role, label]));
@@ -55,29 +37,29 @@ function drawTree(nodes, other, sign, word) {
   return nodes.length ? lists[0] : el("p", { class: "bad" }, "No tree");
 }
 
-// Yes, No, or null for a written answer that is neither and for a concept's tie.
-const said = (answer) => (answer === 0 && (browser.column.written || browser.column.family !== "vua") ? null : answer > 0);
+// Yes, No, or null for neither.
+const said = (answer) => (answer === null ? null : answer > 0);
 
 function verdict(item, answer, prefix = "") {
-  if (item.golds) return el("span", { class: answer[1] === 1 ? "good" : answer[1] ? null : "bad" }, prefix, points(answer[1]));
+  if (!isYesOrNo(item)) return el("span", { class: answer[1] === 1 ? "good" : answer[1] ? null : "bad" }, prefix, points(answer[1]));
   const right = said(answer) === item.truth;
   return el("span", { class: right ? "good" : "bad" }, prefix, right ? "✓ " : "✗ ", { true: "Yes", false: "No", null: "Neither" }[said(answer)]);
 }
 
 function details(item, at, chosen) {
   const { answers, column } = browser;
-  const trees = item.golds ? chosen.map((name) => {
+  const texts = isYesOrNo(item) ? [] : chosen.map((name) => {
     const [text, , nodes, best] = answers.get(name)[at];
-    return [el("h4", {}, name), el("div", { class: "trees" },
+    return [el("h4", {}, name), item.golds && el("div", { class: "trees" },
       el("div", {}, el("small", {}, "Gold (− missed)"), drawTree(item.golds[best], nodes, "−", "missed")),
       el("div", {}, el("small", {}, "Predicted (+ extra)"), drawTree(nodes, item.golds[best], "+", "not in the gold"))),
     el("pre", { tabindex: 0 }, text)];
-  }) : [];
-  const scored = !column.written;
+  });
+  const scored = isYesOrNo(item) && !column.written;
   const rows = [...answers].map(([name, own]) => [
     { show: name }, { show: verdict(item, own[at]) }, ...(scored ? [{ show: (own[at] / 100).toFixed(2), by: own[at] }] : [])]);
-  const header = ["Model", item.golds ? "Triple F1" : "Answer", ...(scored ? ["Score above the cut"] : [])];
-  return el("div", {}, el("p", {}, item.about()), trees, table("Answers", header, rows));
+  const header = ["Model", isYesOrNo(item) ? "Answer" : column.metrics[0], ...(scored ? ["Score above the cut"] : [])];
+  return el("div", {}, el("p", {}, item.details ?? ""), texts, table("Answers", header, rows));
 }
 
 function listItems(more = false) {
@@ -85,15 +67,19 @@ function listItems(more = false) {
   const { items, answers } = browser;
   const chosen = [...new Set([$("first").value, $("second").value])];
   const [first, second] = [answers.get($("first").value), answers.get($("second").value)];
-  const decision = (answer) => (Array.isArray(answer) ? parts(answer[2]).sort().join() : said(answer));
+  const decision = (answer) => {
+    if (!Array.isArray(answer)) return said(answer);
+    const [, score, nodes] = answer;
+    return nodes.length ? parts(nodes).sort().join() : score;
+  };
   const [wanted, disagree] = [$("search").value.trim().toLowerCase(), $("disagree").checked];
   const found = [...items.keys()].filter((at) =>
-    (!wanted || items[at].words.toLowerCase().includes(wanted)) && (!disagree || decision(first[at]) !== decision(second[at])));
+    (!wanted || searchedText(items[at]).includes(wanted)) && (!disagree || decision(first[at]) !== decision(second[at])));
   if (!more) $("items").replaceChildren();
   const start = $("items").childElementCount;
   for (const at of found.slice(start, start + PAGE)) {
     const verdicts = chosen.map((name, side) => verdict(items[at], answers.get(name)[at], `${"AB"[side]} `));
-    const box = el("details", {}, el("summary", {}, el("span", { class: "verdicts" }, verdicts), items[at].line()));
+    const box = el("details", {}, el("summary", {}, el("span", { class: "verdicts" }, verdicts), line(items[at])));
     box.addEventListener("toggle", () => box.append(details(items[at], at, chosen)), { once: true });
     $("items").append(box);
   }
@@ -111,10 +97,10 @@ async function browse(column, index) {
   $("count").textContent = present ? "Loading…" : "This page has no items of this task.";
   if (!present) return;
   if (!unpacked.has(index)) unpacked.set(index, unpack(index));
-  const { docs, answers } = await unpacked.get(index);
+  const { items, answers } = await unpacked.get(index);
   if ($("task").selectedIndex !== index) return;
   const names = column.rows.map((row) => row.model).filter((name) => Object.hasOwn(answers, name));
-  browser = { column, items: LISTS[column.family](docs), answers: new Map(names.map((name) => [name, answers[name]])) };
+  browser = { column, items, answers: new Map(names.map((name) => [name, answers[name]])) };
   ["first", "second"].forEach((id, side) => offer($(id), names, names.includes($(id).value) ? names.indexOf($(id).value) : side));
   listItems();
 }

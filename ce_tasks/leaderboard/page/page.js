@@ -93,7 +93,7 @@ function drawRoc(column, rows) {
 function drawGroups(column, rows, metric) {
   const groups = Object.keys(column.rows[0].groups);
   $("groups").replaceChildren(...(groups.length ? [
-    el("h3", {}, `${metric} by ${column.family === "vua" ? "genre" : "domain"}, and for what training did not have`),
+    el("h3", {}, `${metric} by ${column.groups_title}`),
     table("Breakdown", ["Model", ...groups], rows.map((row) => [nameCell(row.model), ...groups.map((name) => scoreCell(row.groups[name][metric]))])),
   ] : []));
 }

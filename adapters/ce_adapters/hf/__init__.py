@@ -1,1 +1,0 @@
-"""ce-hf: lm-eval's `hf`, running each distinct prefix once."""

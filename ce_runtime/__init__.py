@@ -1,0 +1,1 @@
+"""How any model is loaded and run."""

@@ -1,0 +1,1 @@
+"""Scoring and greedy decoding that run each shared prefix once."""

@@ -1,0 +1,135 @@
+"""A transformers model run by steps, and whether that gives what the model itself would."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
+from torch import Tensor
+from torch.nn.attention import sdpa_kernel
+
+from ce_runtime.engine import attention
+from ce_runtime.engine.attention import Memory, Span, Step
+from ce_runtime.packing import ATTENTION as PACKED_ATTENTION
+from ce_runtime.packing import KERNELS, agree
+from ce_runtime.transformers_internals import attention_of, using_attention
+
+T = TypeVar("T")
+
+
+class Network:
+    def __init__(self, model: Any, device: torch.device, autocast: torch.dtype | None = None) -> None:
+        self.model, self.device, self._autocast = model, device, autocast
+        self.tokens_run = 0
+        cpu = device.type == "cpu"
+        self.step_tokens = 1152 if cpu else 2048
+        """Enough for efficient matrix products."""
+        self.held_tokens = 4000 if cpu else 2**17
+        """The keys and values that generation may hold."""
+        self.pads = not cpu
+        """An accelerator does padded attention for all sequences sooner than it starts a kernel for each."""
+        # Freeing one large block teaches glibc to keep smaller ones. It would else map every layer's memory anew.
+        torch.empty(31 * 2**20, dtype=torch.uint8)
+        self.head: Any = None
+        """On a CPU, the output layer, if the trial finds that the logits are its float32 output and nothing else."""
+
+    @property
+    def window(self) -> float:
+        """The length up to which every layer sees all earlier tokens."""
+        config = self.model.config.get_text_config()
+        return min(getattr(config, name, None) or math.inf for name in ("sliding_window", "attention_chunk_size"))
+
+    def logits(self, step: Step, at: Tensor, positions: Tensor | None = None) -> Tensor:
+        """At some of the step's tokens, through the model's own head, which may scale or cap them."""
+        tokens = torch.tensor([[token for span in step.spans for token in span.tokens]], device=self.device)
+        self.tokens_run += tokens.shape[1]
+        positions = step.places if positions is None else positions.to(self.device)
+        with self._stepping():
+            outputs = self.model(
+                input_ids=tokens,
+                position_ids=positions[None],
+                logits_to_keep=at.to(self.device),
+                use_cache=False,
+                ce_step=step,
+            )
+        logits: Tensor = outputs.logits[0]
+        return logits
+
+    def states(self, step: Step, at: Tensor, positions: Tensor) -> Tensor:
+        """What `head` would be given for the same."""
+        given = []
+
+        def divert(_: Any, inputs: tuple[Tensor]) -> Tensor:
+            given.append(inputs[0][0])
+            return inputs[0][:, :0]
+
+        with self.head.register_forward_pre_hook(divert):
+            self.logits(step, at, positions)
+        return given[0]
+
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Do it again with smaller steps whenever memory runs out. They stay smaller."""
+        while True:
+            try:
+                return work()
+            except RuntimeError as error:
+                if not should_reduce_batch_size(error) or self.step_tokens == 1:
+                    raise
+            clear_device_cache(garbage_collection=True)
+            self.step_tokens, self.held_tokens = max(1, self.step_tokens * 3 // 4), self.held_tokens // 2
+
+    def obstacle(self) -> str | None:
+        """Why steps would not be exact, if they would not."""
+        config = self.model.config.get_text_config()
+        adapters = getattr(self.model, "peft_config", {}).values()
+        if any(
+            adapter.peft_type not in ("LORA", "IA3") or getattr(adapter, "alora_invocation_tokens", None)
+            for adapter in adapters
+        ):
+            return "its adapter is neither plain LoRA nor IA3"
+        if attention_of(config) not in ("sdpa", PACKED_ATTENTION) or not self.model.is_backend_compatible():
+            return "it does not use transformers' common SDPA attention"
+        if any(kind in str(getattr(config, "rope_parameters", "")) for kind in ("dynamic", "longrope")):
+            return "its positions depend on the length of the input"
+        if set(getattr(config, "layer_types", None) or ()) - {
+            "full_attention",
+            "sliding_attention",
+            "chunked_attention",
+        }:
+            return "not all of its layers are attention"
+        try:
+            return None if self._passes_trial() else "a trial gave other logits"
+        except Exception as error:  # Whatever a model does that we do not foresee, the stock path serves it.
+            return f"a trial failed ({type(error).__name__}: {error})"
+        finally:
+            self.tokens_run = 0
+
+    @torch.no_grad()
+    def _passes_trial(self) -> bool:
+        """Two sequences, interleaved over two steps. Recurrence, convolution and ALiBi would all show."""
+        first, second = [11, 12, 13, 14], [21, 22, 23, 24]
+        memory, everywhere = Memory(2, 4), torch.arange(4)
+        self.logits(Step(memory, [[Span(0, 0, first[:2])], [Span(1, 0, second[:2])]], self.device), everywhere[:0])
+        step = Step(memory, [[Span(0, 2, first[2:])], [Span(1, 2, second[2:])]], self.device)
+        ours = self.logits(step, everywhere.flip(0)).flip(0)
+        head, outputs = self.model.get_output_embeddings(), []
+        with self._casting(), head.register_forward_hook(lambda _, __, output: outputs.append(output.clone())):
+            plain = self.model(torch.tensor([first, second], device=self.device)).logits
+        if type(head) is torch.nn.Linear and head.weight.is_cpu and outputs and outputs[0].dtype == torch.float32:
+            self.head = head if torch.equal(outputs[0], plain) else None
+        return agree(ours, plain[:, 2:].flatten(0, 1), self._autocast or self.model.dtype)
+
+    def _casting(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self._autocast, enabled=self._autocast is not None)
+
+    @contextmanager
+    def _stepping(self) -> Iterator[None]:
+        """The model is the stock one again afterwards."""
+        with (
+            using_attention(self.model.config.get_text_config(), attention.NAME),
+            self._casting(),
+            sdpa_kernel(KERNELS),
+        ):
+            yield

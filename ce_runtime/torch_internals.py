@@ -1,0 +1,43 @@
+"""All that leans on torch's insides. Each use is tried once, and falls back on torch's public functions."""
+
+import logging
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.utils import collect_env
+
+_log = logging.getLogger(__name__)
+
+
+def onednn_product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`rows @ weight.T + bias`, by the private operator that torch's compiler uses. Only where `onednn_works`."""
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return outputs
+
+
+@cache
+def onednn_works(dtype: torch.dtype) -> bool:
+    """Whether this CPU has the operator for the type, and it gives torch's own result."""
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if not (is_x86 and torch.backends.mkldnn.is_available()) or dtype not in (torch.float32, torch.bfloat16):
+        return False
+    # Small whole numbers, whose products are exact in either type.
+    rows, weight, bias = ((torch.arange(size, device="cpu") % 5).to(dtype) for size in (24, 12, 4))
+    rows, weight = rows.view(8, 3), weight.view(3, 4).T
+    try:
+        if dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            return False
+        if torch.equal(onednn_product(rows, weight, bias), torch.nn.functional.linear(rows, weight, bias)):
+            return True
+        cause = "it gives another result"
+    except (AttributeError, RuntimeError, TypeError) as error:
+        cause = str(error)
+    _log.warning(f"This torch's oneDNN operator cannot be used, so matrix products may be slower: {cause}")
+    return False
+
+
+def report_environment_once() -> None:
+    """lm-eval asks torch for this report after every evaluation, which spends seconds on `pip list`."""
+    if hasattr(collect_env, "get_pretty_env_info"):
+        collect_env.get_pretty_env_info = cache(collect_env.get_pretty_env_info)

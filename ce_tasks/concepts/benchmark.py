@@ -1,0 +1,73 @@
+"""The concept benchmark's declaration."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from ce_tasks.concepts import checks, metrics
+from ce_tasks.concepts.options import ConceptOptions
+from ce_tasks.concepts.records import Concept, read_concepts, taught_key
+from ce_tasks.harness import yesno
+from ce_tasks.harness.benchmark import Benchmark, Doc, FileKind, Item, Published, Statistic
+
+_NOTES = {"positive": "instance", "negative": "not an instance", "hard": "related, not an instance"}
+
+
+class ConceptBenchmark(Benchmark):
+    name = "conceptenrich"
+    version = 2
+    terms = "The bundled concepts are model-written."
+    options = ConceptOptions
+    order = 1
+    documents = clusters = "concepts"
+    key = ("concept", "new_definition")
+    yes_or_no = True
+    cuts_at_median = True
+    file_kinds = (FileKind("concepts", Concept, checks.check),)
+    has_baseline = True
+    published = Published(
+        "Zhang and Ji, Table 1: AUC",
+        ["Model", "ConceptEnrich"],
+        [
+            ["GPT2-XL", "50.0"],
+            ["with mem", "64.8"],
+            ["with mem+ref, own explanations", "85.4"],
+            ["with mem+ref, GPT-4's explanations", "91.3"],
+        ],
+    )
+
+    def metrics(self, written: bool) -> Mapping[str, Statistic]:
+        if written:
+            return {name: yesno.STATISTICS[name] for name in ("acc", "f1")}
+        return metrics.STATISTICS
+
+    def items(self, doc: Doc) -> list[Item]:
+        return [
+            Item(
+                marked=doc["concept"],
+                after=f": {item['text']}",
+                note=_NOTES[item["label"]] + (", old sense" if item["sense"] == "old" else ""),
+                details=doc[f"{item['sense']}_definition"],
+                truth=item["label"] == "positive",
+                contrast=item["sense"],
+                in_auc=item["label"] != "hard",
+            )
+            for item in doc["items"]
+        ]
+
+    def taught_keys(self, docs: Sequence[Doc] | None) -> Iterable[str]:
+        if docs is None:
+            return [taught_key(row.concept, row.new_definition) for row in read_concepts()]
+        return [taught_key(doc["concept"], doc["new_definition"]) for doc in docs]
+
+    def baseline(self, doc: Doc, item: int) -> float:
+        """The share of a thing's words that the definition has."""
+        asked = doc["items"][item]
+        words, definition = _words(asked["text"]), _words(doc[f"{asked['sense']}_definition"])
+        return len(words & definition) / len(words) if words else 0.0
+
+
+def _words(text: str) -> set[str]:
+    return {word.removesuffix("s") for word in re.findall(r"\w+", text.casefold())} - {"a", "an", "the", "of", ""}
+
+
+BENCHMARK = ConceptBenchmark()

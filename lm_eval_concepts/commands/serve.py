@@ -1,0 +1,139 @@
+"""`ce-eval serve`: a vLLM server on this machine alone, from its start to a clean stop."""
+
+import http.client
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ce_adapters.presets import HostedModel, OpenModel, command, preset
+from ce_tasks.errors import InputError
+
+HOST = "127.0.0.1"
+_ENVIRONMENT = {"VLLM_HOST_IP": HOST, "VLLM_NO_USAGE_STATS": "1"}
+_SECONDS_TO_STOP = 30
+
+
+def serve(name: str, model: str | None, adapter: str | None, port: int, flags: Sequence[str] = ()) -> None:
+    """Print the lm_eval command once it would work, and run until interrupted. `flags` go to `vllm serve`."""
+    chosen = preset(name)
+    chosen = replace(chosen, model=model) if model else chosen
+    if isinstance(chosen, HostedModel):
+        if adapter or flags:
+            raise InputError(f"{name} runs at its provider, so it takes no adapter and no vLLM flags")
+        arguments = chosen.arguments()
+        print(f"{name} needs no server. With your key in {chosen.key_variable}, run:", file=sys.stderr)
+        print(command("ce-api", arguments, chat=True, tasks="conceptenrich_gen,sememe_quintuple"))
+        return
+
+    program = shutil.which("vllm", path=Path(sys.executable).parent) or shutil.which("vllm")
+    if not program:
+        raise InputError("vLLM is not installed. In a clone, run: pip install '.[vllm]'")
+    _require_free(port)
+    if adapter and not model:
+        _require_base(chosen.model, adapter)
+    served = f"{name}+{Path(adapter).resolve().name}" if adapter else chosen.model
+    started = [program, "serve", *_what(chosen, adapter, served), *flags, "--host", HOST, "--port", str(port)]
+    with _until_interrupted(started) as server:
+        while not (card := _card(port, served)):
+            if server.poll() is not None:
+                raise InputError(f"vLLM stopped with status {server.returncode} before it was ready. Its log is above")
+            time.sleep(0.25)
+        arguments = {
+            "model": served,
+            "base_url": f"http://{HOST}:{port}/v1/completions",
+            "tokenizer": chosen.model,
+            "tokenizer_backend": "huggingface",
+            "max_length": card["max_model_len"],
+            "add_bos_token": not chosen.chat,  # As hf does. A chat template writes its own.
+            "num_concurrent": 32,
+        }
+        print("The server is ready, and Ctrl-C stops it. Run:", file=sys.stderr)
+        # lm-eval would send a real key to this server, and log it if a request failed.
+        line = command("local-completions", arguments, chosen.chat, "conceptenrich,sememe_quintuple")
+        print(f"OPENAI_API_KEY=unused {line}", flush=True)
+        raise InputError(f"vLLM stopped with status {server.wait()}")
+
+
+def _what(chosen: OpenModel, adapter: str | None, served: str) -> list[str]:
+    length = ["--max-model-len", str(chosen.max_length)]
+    if not adapter:
+        return [chosen.model, *length, "--served-model-name", served]
+    from ce_adapters import lora
+
+    if not (settings := lora.engine_settings(adapter)):
+        return [lora.merged(chosen.model, adapter), *length, "--served-model-name", served]
+    return [
+        *(chosen.model, *length, "--enable-lora", "--max-lora-rank", str(settings["max_lora_rank"])),
+        *("--lora-target-modules", *settings["lora_target_modules"]),
+        *("--lora-modules", json.dumps({"name": served, "path": str(Path(adapter).resolve())})),
+    ]
+
+
+def _require_base(model: str, adapter: str) -> None:
+    """An adapter fits any model of its base's shape, and means nothing on the others."""
+    from ce_runtime.loading import load_adapter_config
+
+    base = load_adapter_config(adapter).base_model_name_or_path
+    if base and base.split("/")[-1].lower() != model.split("/")[-1].lower():
+        raise InputError(f"{adapter} was trained on {base}, and this preset is {model}. Name the base with --model")
+
+
+def _require_free(port: int) -> None:
+    """Another server there would pass the health check, and be scored under this model's name."""
+    try:
+        socket.create_server((HOST, port)).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Port {port} cannot be used ({error}). Choose another with --port") from None
+
+
+def _card(port: int, served: str) -> dict[str, Any] | None:
+    """Once the server is healthy, what it says of the model. An adapter's length is its base model's."""
+    try:
+        _get(port, "/health")
+        cards = json.loads(_get(port, "/v1/models"))["data"]
+    except (OSError, http.client.HTTPException):
+        return None
+    if served not in [card["id"] for card in cards]:
+        raise InputError(f"vLLM does not serve {served}. Leave its names to ce-eval")
+    return dict(cards[0])
+
+
+def _get(port: int, path: str) -> bytes:
+    with closing(http.client.HTTPConnection(HOST, port, timeout=5)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        if response.status == 401:
+            raise InputError("vLLM asks for a key, which a server on 127.0.0.1 does without. Unset VLLM_API_KEY")
+        if response.status != 200:
+            raise OSError(response.status)
+        return response.read()
+
+
+@contextmanager
+def _until_interrupted(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
+    """vLLM starts workers, so it gets a process group, all of which is stopped."""
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    before = [signal.signal(ending, signal.default_int_handler) for ending in endings]
+    server = subprocess.Popen(arguments, env=_ENVIRONMENT | os.environ, stdout=sys.stderr, start_new_session=True)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield server
+    finally:
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired, KeyboardInterrupt):
+            os.killpg(server.pid, signal.SIGTERM)
+            server.wait(_SECONDS_TO_STOP)
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+        for ending, handler in zip(endings, before, strict=True):
+            signal.signal(ending, handler)
