@@ -38,8 +38,10 @@ def exit_status(program: str, work: Callable[[], int | None], *others: type[Exce
 def refuse(subject: object, problems: Sequence[str]) -> None:
     """Raise one error that lists the problems, if there are any."""
     if problems:
-        more = [f"and {len(problems) - _SHOWN} more"] if len(problems) > _SHOWN else []
-        raise InputError("\n  ".join([f"{subject}:", *problems[:_SHOWN], *more]))
+        lines = [f"{subject}:", *problems[:_SHOWN]]
+        if len(problems) > _SHOWN:
+            lines.append(f"and {len(problems) - _SHOWN} more")
+        raise InputError("\n  ".join(lines))
 
 
 def suggestion(wrong: object, names: Iterable[str]) -> str:

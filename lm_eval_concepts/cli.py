@@ -24,7 +24,8 @@ def _score(args: argparse.Namespace) -> None:
 
 
 def _generate(args: argparse.Namespace) -> None:
-    from lm_eval_concepts.commands.generate import Recipe, generate
+    from lm_eval_concepts.commands.generate.command import generate
+    from lm_eval_concepts.commands.generate.recipe import Recipe
 
     recipe = Recipe(**{field.name: getattr(args, field.name) for field in fields(Recipe)})
     generate(args.terms, args.output, recipe, args.overwrite)
@@ -68,8 +69,8 @@ def _parser() -> argparse.ArgumentParser:
     board.add_argument("results", metavar="RESULTS_DIR", type=_path, help="from ce-eval run, or lm_eval --output_path")
     board.add_argument("--output", metavar="DIR", type=_path, help="default: RESULTS_DIR")
     board.set_defaults(run=_leaderboard)
-    for one in (run, board):
-        one.add_argument("--no_third_party_text", action="store_true", help="show only the bundled data's items")
+    for command in (run, board):
+        command.add_argument("--no_third_party_text", action="store_true", help="show only the bundled data's items")
 
     check = commands.add_parser("check", help="say what a file supports, and what is wrong with it")
     check.add_argument("file", metavar="FILE", type=_path, help="concepts, terms or predictions")
@@ -103,8 +104,8 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--format", choices=FORMATS, default="quintuple", help="what the language model writes")
     generate.add_argument("--constrained", action="store_true", help="decode under a grammar of the pool's parts")
     generate.set_defaults(run=_generate)
-    for one in (check, score, generate):
-        one.add_argument("--encoding", help="of a text file that is not UTF-8, such as gbk or windows-1252")
+    for command in (check, score, generate):
+        command.add_argument("--encoding", help="of a text file that is not UTF-8, such as gbk or windows-1252")
 
     serve = commands.add_parser(
         "serve",
@@ -123,6 +124,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, TextIOWrapper):  # A locale may lack the characters of a term or a name.
         sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
-    own = words.index("--") if words[:1] == ["serve"] and "--" in words else len(words)
-    args = _parser().parse_args(words[:own], argparse.Namespace(passed_on=words[own + 1 :]))
+    for_vllm: list[str] = []
+    if words[:1] == ["serve"] and "--" in words:
+        divider = words.index("--")
+        words, for_vllm = words[:divider], words[divider + 1 :]
+    args = _parser().parse_args(words, argparse.Namespace(passed_on=for_vllm))
     return exit_status("ce-eval", lambda: args.run(args))

@@ -74,6 +74,8 @@ def test_a_gold_tree_comes_back_from_prose_in_every_format(term, before, around,
         f"{ROOT},{BURN},{PRIMARY}\n\nAn explanation of the quintuples: {ROOT} is the root.",
         f"{ROOT}，{BURN}、{PRIMARY}".translate(str.maketrans("<>|,01-", "＜＞｜，０１－")),
         f"{ROOT},{BURN},{PRIMARY}".replace("|", "\\|").replace("<", "&lt;").replace(">", "&gt;"),
+        f"Root:\n{ROOT}\n\nChildren:\n{BURN}\n\n**Depth 1, more:**\n{PRIMARY}".replace("-1", "–1"),
+        f"{ROOT}\n{BURN}\n\n# other children\n{PRIMARY}",
         json.dumps({"quintuples": f"{ROOT}\n{BURN}\n{PRIMARY}"}),
     ],
 )
@@ -83,6 +85,7 @@ def test_quintuples_as_chat_models_lay_them_out(text):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_which_tree_is_the_answer(name):
+    root = FORMATS[name].write(Tree(GOLD.nodes[:1]))
     gold, larger, equal = map(FORMATS[name].write, (GOLD, LARGER, Tree(LARGER.nodes[:3])))
     english, chinese = cues.TREE[name].values()
     for text in [
@@ -91,11 +94,32 @@ def test_which_tree_is_the_answer(name):
         f"{larger}\n{chinese.replace(':', '：')}{gold}",
         f"{larger}\n\n## {english[:-1]}\n\n{gold}",
         f"{larger} is too much. Final answer: {gold}, and not {larger}",
+        f"{english} {gold}\n\nFinal answer: the tree above, whose root is {root}.",
+        f"### {english[:-1]}\nThe root is {root}. Adding the children gives\n\n{gold}",
+        f"{larger}\n\nFinal answer: The tree is {gold}",
         json.dumps({"term": "furnace", "tree": gold}),
     ]:
         assert read(name, text) == kdml.write(GOLD), text
     assert read(name, f"{gold}\nOr rather:\n{larger}") == kdml.write(LARGER)
     assert read(name, f"Perhaps {gold}.\n{english} I cannot tell.") == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("kdml", "{\r\n  place|地方:\r\n  RelateTo={\n    burn|焚烧\n  },\n\n  modifier={primary|主}\n}"),
+        (
+            "list",
+            '[\n  "place|地方", # the root\n  // why\n  ["RelateTo", "burn|焚烧"],\n\n["modifier", "primary|主"]\n]',
+        ),
+    ],
+)
+def test_a_tree_that_is_laid_out_as_code(name, text):
+    assert FORMATS[name].read(text) == (GOLD, True)
+
+
+def test_a_cut_text_has_not_reached_its_conclusion():
+    assert [yesno.read(text, cut=True) for text in ("Hmm. Yes, I recall it. But", "Yes, because it")] == [None, True]
 
 
 def test_the_prompts_own_pattern_is_no_answer():
@@ -152,7 +176,16 @@ def test_the_score_command_reads_as_the_tasks_do(jsonl, capsys):
         (True, "Is it a cloud? Yes. There is no doubt."),
         *((False, text) for text in ["No he is not", "No Heroku isn't one", "否", "不是。", "不，它是公司", "No, no."]),
         *((False, text) for text in ["Answer (Yes/No): No", "**Answer:**\n\nNo", "Yes at first sight. Answer: No"]),
-        (False, "No. Some would say that yes is right."),
+        *((True, text) for text in ["Based on the context, yes.", "The answer should be Yes.", "答案是肯定的。"]),
+        *((False, text) for text in ["The answer in this case is No.", "答案是“否”。", "In this context, no."]),
+        (True, 'The answer to the question "Is Heroku an example of a cloud?" is Yes.'),
+        (True, "- Can prices climb? No.\n- Is there a more basic meaning? Yes.\n\nYes"),
+        (True, "Yes. Ideas are abstract, so no physical object is involved and the meaning is not literal."),
+        (True, "Yes, it is. There is actually no way for prices to climb."),
+        (True, "是的。价格不能攀爬，因此不是字面意义。"),
+        (True, 'Yes, in "she could not say no", the verb is metaphorical.'),
+        (False, "No. In other contexts, such as computing, the answer would be yes."),
+        (False, "No. Some people might say yes, but it is a platform."),
         *((None, text) for text in ["Yes / No", "Yes\nNo", "A) Yes B) No", "Yes and no", "Yes? No?", "是否", "不确定"]),
         *((None, text) for text in ["No one knows", "No idea, I am not sure", "对不起", "There is no answer"]),
         *((None, text) for text in ["The answer is no longer known", "I cannot say yes or no", "它是一个词", "否则"]),

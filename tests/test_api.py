@@ -59,6 +59,8 @@ def run(server, arguments):
         (200, {"choices": [{"error": {"code": 502}, "message": {"content": "No"}}]}, {}),
         (200, b"<html>Bad gateway</html>", {}),
         completion("No", "insufficient_system_resource"),
+        completion("", "network_error"),
+        completion(None, None),
     ],
 )
 def test_a_failure_is_tried_again_and_is_never_an_answer(run, server, caplog, capsys, failure):
@@ -145,14 +147,40 @@ def test_a_reasoning_model_works_with_no_flags(run, server):
     assert run(reasoning(9000), more=",model=slower", apply_chat_template=False)["answered"] == 1
 
 
+def test_thinking_with_no_opening_tag_gets_room_within_the_models_cap(run):
+    def reply(request):
+        if request["max_tokens"] > 4096:
+            return error(400, "max_tokens is too large")
+        return completion("Yes, hm.</think>No") if request["max_tokens"] > 99 else completion("Yes, hm", "length")
+
+    result = run(reply)
+    assert (result["answered"], result["f1"]) == (1, 0)
+
+
+def test_another_seed_gives_other_samples(run, server):
+    sent = []
+    for seed in (1, 2, 2):
+        run(completion("Yes"), gen_kwargs={"temperature": 1}, random_seed=seed)
+        sent.append({request["seed"] for request in server.asked})
+    assert sent == [{2234}, {3234}, set()]
+
+
+def test_generate_writes_no_tree_that_was_cut_off(server, arguments, jsonl, tmp_path, capsys):
+    terms = jsonl([*ROWS[:8], *({"term": f"new {n}", "definition": "a thing"} for n in range(3))])
+    flags = ["--model", "ce-api", "--model_args", arguments, "--gen_kwargs", "max_gen_toks=20"]
+    server.reply = lambda request: completion(TREE) if server.asked[1:] else completion(f"{TREE},<1,bur", "length")
+    assert main(["generate", terms, *flags, "--output", str(tmp_path / "a.csv")]) == 0
+    assert "2 of 3 terms have a tree" in (printed := capsys.readouterr().err) and "1 reached the token limit" in printed
+
+
 def test_a_limit_that_leaves_no_answer_is_an_error_that_says_what_to_raise(run, server):
     with pytest.raises(InputError, match=r"limit of 8 tokens cut off .* Raise max_gen_toks"):
         run(reasoning(1500), gen_kwargs={"max_gen_toks": 8}, limit=20)
     assert len(server.asked) < 60 and {one.get("max_completion_tokens", 8) for one in server.asked} == {8}
-    with pytest.raises(InputError, match="limit of 24640 tokens"):
+    with pytest.raises(InputError, match="limit of 25000 tokens"):
         run(reasoning(10**6))
-    with pytest.raises(InputError, match="limit of 64 tokens cut off 24 of 24"):
-        run(completion("Let us first consider", "length"), more=",model=wordy")
+    with pytest.raises(InputError, match="limit of 9 tokens cut off 24 of 24"):
+        run(completion("Hmm. Yes, I recall it. But", "length"), more=",model=wordy,max_gen_toks=9")
 
 
 def test_raising_the_limit_asks_only_for_the_answers_that_were_cut(run, server):

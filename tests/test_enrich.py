@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -18,9 +19,11 @@ from tiny import save_tiny
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ce_runtime import packing
+from ce_runtime.language_model import LanguageModel
 from ce_tasks.concepts import prompts
 from ce_tasks.concepts.records import read_concepts
 from ce_tasks.errors import InputError
+from ce_tasks.harness.prompting import Layout
 from trainers.enrich import distillation, texts
 from trainers.enrich.__main__ import RECIPES, main, parse
 from trainers.enrich.folder import RunFolder
@@ -246,12 +249,31 @@ def test_the_report_is_what_stock_lm_eval_gives_for_the_output(flags, tiny, tmp_
     assert entry["loss_mem"] > 0 and entry["loss_ref"] > 0 and "loss_distill" not in entry
 
 
-def test_training_reads_no_instance_and_no_evaluation_sentence(train, jsonl):
+def test_training_reads_no_instance(train, jsonl):
     blind = {"instances": ["x"], "old_instances": [], "hard_negatives": []}
     other = jsonl([concept.model_dump() | blind for concept in CONCEPTS[::-1]], "blind.jsonl")
     assert_same(train(DISTILL), train(f"{DISTILL} --concepts {other}", out="blind"), tolerance=0)
-    wording = Path(texts.__file__).read_text().lower()
-    assert "example" in prompts._NAMED and "example" not in wording and "means" not in wording
+
+
+@pytest.mark.parametrize("more", ["--explanations self", DISTILL])
+def test_training_reads_no_wording_of_the_evaluation(train, tiny, monkeypatch, more):
+    """By the tokens that reach the model, the frozen one included."""
+    tokenizer, read = AutoTokenizer.from_pretrained(tiny("gpt2")), []
+    batch, sample = LanguageModel.batch, LanguageModel.sample
+
+    def noting(method):
+        return lambda self, sequences, *rest, **named: read.extend(sequences) or method(self, sequences, *rest, **named)
+
+    monkeypatch.setattr(LanguageModel, "batch", noting(batch))
+    monkeypatch.setattr(LanguageModel, "sample", noting(sample))
+    train(f"{more} --num_train_epochs 4")
+    text = "\n".join(tokenizer.batch_decode(read)).casefold()
+    assert all(sense.new.casefold() in text for sense in SENSES)
+    for concept in CONCEPTS:
+        for style in ("likelihood", "yesno", "defined"):
+            asked = prompts.requests(concept.concept, concept.new_definition, concept.instances[0], style, Layout())
+            sentences = [sentence for context, _ in asked for sentence in re.split(r"[.?\n] ?", context) if sentence]
+            assert not [sentence for sentence in sentences if sentence.casefold() in text]
 
 
 def test_the_arms_differ_in_their_explanations(train, tmp_path):
@@ -281,7 +303,9 @@ def test_another_run_is_never_overwritten_unasked(flags, train, tmp_path, monkey
     with monkeypatch.context() as patch:
         patch.setattr(EnrichTrainer, "train", lambda *arguments, **keywords: pytest.fail("it was finished"))
         assert_same(train(), first, tolerance=0)
+    (tmp_path / "out/checkpoint-500").mkdir()
     train("--use_peft --overwrite_output_dir")
+    assert (tmp_path / "out/checkpoint-500").exists()
     assert (tmp_path / "out/notes.txt").exists() and not (tmp_path / "out/config.json").exists()
     with pytest.raises(InputError, match="holds no run of ours"):
         train("--overwrite_output_dir", out="out/notes.txt")
@@ -394,6 +418,11 @@ def test_a_loss_that_is_not_finite_stops_the_run(flags, tmp_path, capsys, steps)
         ("--lora_r 16", "--lora_r needs --use_peft"),
         ("--distill_weight 10", "--distill_weight needs --objective"),
         ("--save_steps 5", "--save_steps needs --save_strategy steps"),
+        ("--model_revision v2 --optim_args a=1", "--optim_args needs"),
+        ("--gradient_accumulation_steps 0", "--gradient_accumulation_steps must be above 0"),
+        ("--use_peft --lora_alpha 0", "--lora_alpha must be above 0"),
+        ("--lr_scheduler_type cosine_with_min_lr", "--lr_scheduler_kwargs: "),
+        ("--report_to wandb", "--report_to: "),
         ("--cuda_graph", "needs a CUDA device"),
         ("--learning_rat 1", "Did you mean learning_rate?"),
         ("--use_peft --lora_target_modules c_attn q_proj", "no layer q_proj. Its linear layers are c_attn"),

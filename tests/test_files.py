@@ -155,6 +155,8 @@ def test_one_message_has_faults_of_every_kind(tmp_path, name, content):
         ("gbk", ["冬", "冬季风", "字符串匹配", "边界—层", "镕铸"]),
         ("big5", ["車床", "用來切削金屬"]),
         ("utf-16le", ["wind", "中"]),
+        ("cp936", ["冬"]),
+        ("latin-1", ["café"]),
     ],
 )
 def test_an_encoding_is_stated_and_never_guessed(tmp_path, encoding, words):

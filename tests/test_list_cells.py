@@ -40,6 +40,17 @@ def instances(tmp_path):
         "Heroku, Azure, and Dropbox.",
         "Heroku; Azure; or Dropbox.",
         "Heroku, Azure, Dropbox, etc.",
+        "Heroku, Azure, Dropbox etc.",
+        "e.g. Heroku; Azure; Dropbox...",
+        "例如：Heroku、Azure、Dropbox等",
+        "Examples:\n- Heroku\n- Azure\n- Dropbox",
+        "1、Heroku 2、Azure 3、Dropbox",
+        "①Heroku ②Azure ③Dropbox",
+        "1.Heroku\n2.Azure\n3.Dropbox",
+        "-Heroku\n-Azure\n-Dropbox",
+        "a) Heroku\nb) Azure\nc) Dropbox",
+        "\uf0b7 Heroku\n\uf0b7 Azure\n\uf0b7 Dropbox",
+        "{Heroku,Azure,Dropbox}",
         "Heroku、Azure、Dropbox。",
         "- Heroku\n- Azure\n- Dropbox",
         "- Heroku; - Azure; - Dropbox",
@@ -71,6 +82,8 @@ def test_ways_to_write_one_list(instances, cell):
         ("AT&amp;T; R&D; salt and pepper", ("AT&T", "R&D", "salt and pepper")),
         ("- Paris, Texas\n- Google\n  Drive", ("Paris, Texas", "Google Drive")),
         ("-ase; -40 °C; .NET; 3.5 mm jack", ("-ase", "-40 °C", ".NET", "3.5 mm jack")),
+        ("自由、平等", ("自由", "平等")),
+        ("-ase\n-ose", ("-ase", "-ose")),
         ("- Heroku", ("Heroku",)),
         ("[1984, 007]", ("1984", "007")),
     ],
@@ -80,7 +93,8 @@ def test_what_belongs_to_an_item_stays(instances, cell, items):
 
 
 @pytest.mark.parametrize(
-    "cells", [("x;y", "x, y"), ("x\ny", "x, y"), ("x", "a, b\nc, d"), ("x", "a, b and c"), ("x", "甲、乙和丙")]
+    "cells",
+    [("x;y", "x, y"), ("x\ny", "x, y"), ("x", "a, b\nc, d"), ("x", "a, b and c"), ("x", "甲、乙和丙"), ("x", "a / b")],
 )
 def test_ambiguous_cells_are_refused(instances, cells):
     with pytest.raises(InputError, match=r"row 3, instances.*ambiguous"):
@@ -95,7 +109,9 @@ def test_the_files_other_cells_settle_what_a_comma_means(instances):
 def test_items_that_would_be_lost_are_refused(instances, tmp_path):
     with pytest.raises(InputError, match="write a list as"):
         instances(str(np.array([f"item {number}" for number in range(2000)])))
-    (tmp_path / "a.csv").write_text("concept,old_definition,new_definition,instances,,\nc,o,n,Heroku,Azure,Dropbox")
+    (tmp_path / "a.csv").write_text(
+        "concept,old_definition,new_definition,instances,Unnamed: 4,\nc,o,n,Heroku,Azure,Dropbox"
+    )
     with pytest.raises(InputError, match="row 2, instances: 'Azure' stands beside the list"):
         read_concepts(tmp_path / "a.csv")
 
@@ -111,7 +127,19 @@ def test_a_printed_list_comes_back(items):
     [
         *("a user", "an hour", "an MP3", "a URL", "an LLM", "a NASA rover", "a SIM", "an mRNA", "an X-ray", "a U-boat"),
         *("an 8-track", "an 18-wheeler", "a 180", "a 3D printer", "an éclair", "a euro", "a one-liner", "an heir"),
-        *("a unicorn", "an uninstaller", "an umbrella", "an upset", "a utility", "an e-bike", "an iPad", "a gym"),
+        *(
+            "a unicorn",
+            "an uninstaller",
+            "an umbrella",
+            "an upset",
+            "a utility",
+            "an e-bike",
+            "an iPad",
+            "a gym",
+            "an RFID tag",
+            "an FPGA",
+            "an Uber",
+        ),
         *("a bus", "a virus", "a lens", "an analysis", "a class", "a bird of paradise", "a bag of words", "an OS"),
     ],
 )

@@ -72,16 +72,19 @@ def test_a_mistake_ends_in_a_few_lines(command, small_vua, tasks, metadata, mess
     assert status == 2 and message in printed and len(printed.splitlines()) <= 5
 
 
-def test_other_mistakes_end_in_a_few_lines_too(command, tmp_path):
+def test_other_mistakes_end_in_a_few_lines_too(command, tmp_path, monkeypatch):
     for flags, message in [
         (["--model", "hf", "--model_args", f"pretrained={tmp_path}", "--device", "cpu"], "config.json"),
         (["--model_args", "split=dev"], "options of a task go in --metadata"),
+        (["--tasks", "conceptenrich_gen", "--gen_kwargs", "max_gen_tok=3"], "Did you mean max_gen_toks?"),
+        (["--metadata", "{'split': 'dev'}"], "Use double quotes"),
         (["--model", "ce-hff"], "did you mean ce-hf?"),
     ]:
         status, printed = command("conceptenrich", {}, *flags)
         assert status == 2 and message in printed and len(printed.splitlines()) <= 8
+    monkeypatch.setattr(sys, "argv", ["lm_eval", "--tasks", "no_such_task", "--model", "dummy"])
     with pytest.raises(ValueError, match="Tasks not found"):  # A run that is not ours is left as it is.
-        command("no_such_task", {}, "--model", "dummy")
+        cli_evaluate()
 
 
 def test_an_option_for_another_of_our_tasks_and_the_models_arguments_are_fine(command, jsonl, tiny_gpt2):

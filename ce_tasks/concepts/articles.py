@@ -12,18 +12,21 @@ _NO_ARTICLE = re.compile(
     # Nouns that cannot be counted.
     r"|.{3,}ware|(?!(?:business|witness|harness|illness)$).{3,}ness"
     r"|advice|bandwidth|equipment|evidence|feedback|furniture|information|intelligence|knowledge|luggage|money|music"
-    r"|research|spam|storage|traffic|weather"
+    r"|content|electricity|homework|news|research|water|spam|storage|traffic|weather"
 )
 _PLURAL_INITIALS = re.compile(r"[A-Z][A-Z0-9]+s")
 _PREPOSITION = re.compile(r" (?:of|in|on|for|to) ")
 
 _VOWEL_SOUND = re.compile(r"[aeiou]|h(?:our|onest|onou?r|eir)|x[^aeiouy]|yt")
-_VOWEL_AS_CONSONANT = re.compile(r"e[uw]|onc?e(?![ir])|onesie|oui|uk|unan(?=i)|uni(?![dmn]|r[or])|u[bcfgrstv][aeiou]")
+_VOWEL_AS_CONSONANT = re.compile(
+    r"e[uw]|onc?e(?![ir])|onesie|oui|uk|unan(?=i)|uni(?![dmn]|r[or])|u(?!ber)[bcfgrstv][aeiou]"
+)
 _SPELLED_OUT = re.compile(
     r"[A-Za-z](?![A-Za-z])"  # X-ray, U-boat
     r"|[a-z](?=[A-Z]{2})"  # mRNA
     r"|[B-DF-HJ-NP-TV-XZb-df-hj-np-tv-xz]+s?(?![A-Za-z])"  # MP3, sms
-    r"|(?:[A-Z]{2}|U[A-Z]{2}|[B-DF-HJ-NP-TV-Z]{2}[A-Z]|LED|SUV|SEO|FAQ|HIV|HDMI|UUID)(?![A-Za-z])"  # AI, URL, FBI
+    r"|(?:[A-Z]{2}|U[A-Z]{2}|[B-DF-HJ-NP-TV-Z]{2}[A-Z]|LED|SUV|SEO|SOS|FAQ|HIV|UUID)(?![A-Za-z])"  # AI, URL, FBI
+    r"|[FHLMNRX][B-DF-HJKMNPQSTV-XZ][A-Z]"  # RFID, since no word begins so
 )
 _LETTERS_WITH_VOWEL_SOUND = "aefhilmnorsx"
 

@@ -4,6 +4,7 @@ import ast
 import html.entities
 import json
 import re
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,11 +23,15 @@ _UNDIVIDED = (
     r"\([^()\n]*+\)|（[^（）\n]*+）|(?<![^\s,;|])\"[^\"\n]*+\"|“[^“”\n]*+”|(?<=\d),(?=\d{3}(?!\d))"
     r"|, (?:Inc|Ltd|LLC|Co|Corp|Jr|Sr)\b"
 )
-_BULLET = re.compile(r"[-*+–—•·●▪]\s+|[•·●▪]|\(?\d{1,3}[.)]\s+|（?\d{1,3}[、）]")
+_BULLET = re.compile(
+    r"[-*+–—]\s+|[-*](?=[A-Z\u4e00-\u9fff])|[•·●▪\uf0b7①-⑳]\s*|\(?(?:\d{1,3}|[a-z](?=\)))[.)]\s+|[(（]?\d{1,3}[.、)）](?![\da-z])"
+)
+_NUMBER = re.compile(r"(?:^|[,;，；]?\s+|[;；])[(（]?(\d{1,3})(?:[.)]\s+|[.、)）](?!\d))|[,;，；]?\s*([①-⑳])")
+_INTRODUCTION = re.compile(r"(?:e\.g\.,?|such as|for example,?|例如|比如)[:：\s]*+|[^\n]{1,30}[:：]\n", re.IGNORECASE)
 _CONJUNCTION = re.compile(r"(?:and|or|&) +|以及")
 _INNER_CONJUNCTION = re.compile(r" (?:and|or) |(?<=.)(?:和|以及|或)(?=.)")
 _ABBREVIATION = re.compile(r"(?:\b(?:Inc|Ltd|Co|Corp|Bros|Jr|Sr|St|[A-Z])|\.\w{1,2})\.$")
-_AND_SO_ON = ("etc", "and so on", "...", "…", "……", "等", "等等")
+_AND_SO_ON = re.compile(r"(?:\betc|\band so on|\.\.\.|…+|等等|(?<![平高中相同初上下不对劣低])等)[.。]?$")
 _ADVICE = "Separate its items with ; or, if it is one item, end it with ;"
 
 
@@ -81,6 +86,10 @@ def _prepared(cell: str) -> str:
     """With escapes decoded, and lines joined where a comma list was only wrapped."""
     cell = re.sub(r"&(\w+;|#\d+;)", _entity, cell)
     cell = re.sub(r"(?:\\r)?\\n|<br ?/?>", "\n", cell)
+    if introduction := _INTRODUCTION.match(cell):
+        cell = cell[introduction.end() :]
+    if re.fullmatch(r"\{[^{}]*,[^{}]*\}", cell):  # PostgreSQL's array.
+        cell = cell[1:-1]
     lines = [line.strip() for line in cell.splitlines() if line.strip()]
     if lines and _BULLET.match(lines[0]):
         return "\n".join(lines)
@@ -103,6 +112,8 @@ def _typed_items(cell: str, style: ListStyle) -> list[str]:
         return _divide(cell, _SEPARATORS + "\n")
     items = _divide(cell, _COMMAS)
     if len(items) == 1:
+        if len(lines) == 1 and " / " in cell:
+            raise InputError(f"{cell!r} is ambiguous, since / may be part of an item. {_ADVICE}")
         return lines
     if len(lines) > 1:
         if not style.has_item_a_line:
@@ -129,9 +140,12 @@ def _bulleted_items(lines: list[str]) -> list[str]:
 
 def _numbered_items(cell: str) -> list[str]:
     """Those of "1. a 2. b", if the cell is such a list."""
-    before, *parts = re.split(r"(?:^|[,;]?\s+)\(?(\d{1,3})[.)]\s+", cell)
-    numbers, items = parts[::2], parts[1::2]
-    counts_up = numbers == [str(number) for number in range(1, len(numbers) + 1)]
+    before, *parts = _NUMBER.split(cell)
+    numbers = [
+        int(plain or unicodedata.numeric(circled)) for plain, circled in zip(parts[::3], parts[1::3], strict=True)
+    ]
+    items = parts[2::3]
+    counts_up = numbers == list(range(1, len(numbers) + 1))
     return items if len(items) > 1 and counts_up and not before else []
 
 
@@ -149,8 +163,8 @@ def _without_prose(typed: list[str]) -> list[str]:
     items = [item.strip() for item in typed if item.strip()]
     if all(map(_BULLET.match, items)):
         items = [_BULLET.sub("", item, count=1) for item in items]
-    if len(items) > 1 and (items[-1] in _AND_SO_ON or items[-1].rstrip(".。") in _AND_SO_ON):
-        items.pop()
+    if len(items) > 1 and (last := _AND_SO_ON.sub("", items.pop()).strip()):
+        items.append(last)
     if len(items) > 1:
         if conjunction := _CONJUNCTION.match(items[-1]):
             items[-1] = items[-1][conjunction.end() :]

@@ -35,6 +35,8 @@ class Record(BaseModel):
     @classmethod
     def column(cls, header: object) -> str:
         name = _plain_header(str(header or ""))
+        if name.startswith("unnamed:"):  # pandas' name for a column with no header.
+            return ""
         return cls.ALIASES.get(name, name)
 
     @classmethod

@@ -14,7 +14,7 @@ from ce_tasks.errors import InputError
 from ce_tasks.files.cells import MergedAcross, cell_value
 from ce_tasks.files.delimited import DELIMITERS, DelimitedRows
 from ce_tasks.files.limits import require_size
-from ce_tasks.files.text import read_text, require_known_encoding
+from ce_tasks.files.text import find_encoding, read_text
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -62,7 +62,7 @@ class RowReader:
             raise InputError(f"{self.path} cannot be read: {error}") from None
 
     def _rows(self) -> Iterator[Row]:
-        require_known_encoding(self.encoding)
+        find_encoding(self.encoding or "utf-8")  # A mistyped one is refused for any file.
         require_size(self.path, self.path.stat().st_size)
         suffix = self.path.suffix.lower()
         if suffix in JSON_SUFFIXES:

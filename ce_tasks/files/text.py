@@ -1,8 +1,10 @@
 """From a file's bytes to text, with no guess at the encoding."""
 
+import codecs
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import webencodings
 
@@ -19,12 +21,11 @@ def read_text(path: Path, encoding: str | None = None, utf8_by_standard: bool = 
     One command may read several files, so a stated encoding does not rule UTF-8 out. A file that reads in both ways is
     refused, unless its format prescribes UTF-8, as JSON does.
     """
-    require_known_encoding(encoding)
     content = path.read_bytes()
     readings: list[str] = []
     for label in dict.fromkeys(["utf-8", encoding or "utf-8"]):
-        with suppress(UnicodeDecodeError):
-            text, _ = webencodings.decode(content, label, errors="strict")
+        with suppress(UnicodeError):
+            text, _ = webencodings.decode(content, find_encoding(label), errors="strict")
             if text not in readings and not _UNMARKED_UTF16.search(text, 0, 4096):
                 readings.append(text)
 
@@ -41,9 +42,15 @@ def read_text(path: Path, encoding: str | None = None, utf8_by_standard: bool = 
     return readings[0]
 
 
-def require_known_encoding(encoding: str | None) -> None:
-    if encoding is not None and webencodings.lookup(encoding) is None:
-        raise InputError(f"{encoding!r} is not an encoding. Try gbk, big5, shift_jis, windows-1252 or utf-16le")
+def find_encoding(name: str) -> Any:
+    """By a browser's name for it, or by Python's."""
+    if known := webencodings.lookup(name):
+        return known
+    try:
+        "a".encode(name)  # Unlike a look-up, this refuses the codecs that are not for text.
+    except LookupError:
+        raise InputError(f"{name!r} is not an encoding. Try gbk, big5, shift_jis, windows-1252 or utf-16le") from None
+    return webencodings.Encoding(name, codecs.lookup(name))
 
 
 def _first_foreign_word(text: str) -> str:

@@ -3,11 +3,12 @@
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from lm_eval.models.utils import normalize_gen_kwargs
 
-from ce_tasks.errors import InputError
+from ce_tasks.errors import InputError, suggestion
 from ce_tasks.harness.prompting import Layout, Window, prompt_text
 from ce_tasks.harness.thinking import opens_thinking, without_thinking
 
@@ -37,6 +38,15 @@ class Output(NamedTuple):
     """Whether a higher limit might have brought an answer. It would not help a model that repeats itself."""
 
 
+class Cuts(NamedTuple):
+    """An observation of `hit_token_limit`."""
+
+    cut: int
+    texts: int
+    unanswered: int
+    """The texts that have no answer because they were cut."""
+
+
 @dataclass(frozen=True)
 class Generation:
     settings: dict[str, Any]
@@ -52,6 +62,9 @@ class Generation:
 
         A chat ends by itself. It gets no stop string, which would also fire inside thinking.
         """
+        for name in given.keys() - {*_LIMITS}:
+            if get_close_matches(name, _LIMITS, cutoff=0.85):  # A server would ignore it.
+                raise InputError(f"--gen_kwargs: {name} is not a setting.{suggestion(name, _LIMITS)}")
         models_own = getattr(model, "stated_limit", None)
         is_stated = models_own or any(given.get(name) is not None for name in _LIMITS)
         try:
@@ -92,7 +105,7 @@ class Generation:
         else:
             began = opens_thinking(prompt_text(prompt))
         text, unfinished = without_thinking(raw, began)
-        needs_room = unfinished or (cut and self.cut_means_no_room and not _loops(text))
+        needs_room = unfinished or (cut and self.cut_means_no_room and not repeats_itself(text))
         return Output(text, cut or unfinished, needs_room)
 
     def require_room(self, subject: str, unanswered: int, items: int) -> None:
@@ -105,10 +118,9 @@ class Generation:
         return self.window.encode is not None and not self.window.fits(encodable, tokens - 1)
 
 
-def count_cuts(outputs: Sequence[Output], answered: Sequence[bool]) -> tuple[int, int, int]:
-    """An observation of `hit_token_limit`: the texts that were cut, all texts, and those that lack an answer for it."""
+def count_cuts(outputs: Sequence[Output], answered: Sequence[bool]) -> Cuts:
     unanswered = sum(output.needs_room and not given for output, given in zip(outputs, answered, strict=True))
-    return sum(output.cut for output in outputs), len(outputs), unanswered
+    return Cuts(sum(output.cut for output in outputs), len(outputs), unanswered)
 
 
 def too_little_room(subject: str, unanswered: int, items: int, limit: int) -> InputError:
@@ -119,6 +131,6 @@ def too_little_room(subject: str, unanswered: int, items: int, limit: int) -> In
     )
 
 
-def _loops(text: str) -> bool:
+def repeats_itself(text: str) -> bool:
     content = text.encode(errors="replace")
     return len(content) >= _LOOP_BYTES and len(content) > _LOOP_COMPRESSION * len(zlib.compress(content))

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
@@ -34,6 +35,8 @@ class Evaluation:
     """The dictionary of --use_cache."""
     tasks: tuple[Any, ...] = ()
     """All tasks of the run, once they are loaded."""
+    seed: int = 0
+    """The first of --seed."""
 
 
 def current_evaluation() -> Evaluation:
@@ -54,15 +57,15 @@ def current_evaluation() -> Evaluation:
     try:
         model = (frames.get("evaluate") or frames["simple_evaluate"])["lm"]
         tasks = tuple(frames["evaluate"]["eval_tasks"].values()) if "evaluate" in frames else ()
-        outer = frames.get("simple_evaluate", {"model_args": None, "metadata": None})
-        arguments, metadata = outer["model_args"], outer["metadata"]
+        outer = frames.get("simple_evaluate", {"model_args": None, "metadata": None, "random_seed": 0})
+        arguments, metadata, seed = outer["model_args"], outer["metadata"], outer["random_seed"] or 0
     except KeyError as error:
         raise _unsupported(f"its evaluator has no {error}") from None
     if isinstance(arguments, str):
         arguments = simple_parse_args_string(arguments)
     if isinstance(model, CachingLM):
-        return Evaluation(model.lm, arguments, metadata, model.dbdict, tasks)
-    return Evaluation(model, arguments, metadata, None, tasks)
+        return Evaluation(model.lm, arguments, metadata, model.dbdict, tasks, seed)
+    return Evaluation(model, arguments, metadata, None, tasks, seed)
 
 
 def with_standard_errors(metrics: Iterable[str]) -> dict[str, tuple[str, str]]:
@@ -174,30 +177,33 @@ def print_headline_metrics(utils: ModuleType) -> None:
 
 def shorten_errors(command_line: ModuleType, own_names: Callable[[], list[str]]) -> None:
     """End the `lm_eval` command with a message where the user can put it right. Stock tasks keep their tracebacks."""
-    stock = command_line.HarnessCLI.execute
 
-    @wraps(stock)
-    def execute(self: Any, args: Any, *more: Any, **named: Any) -> Any:
-        try:
-            return stock(self, args, *more, **named)
-        except Exception as error:
-            debugging = "DEBUG" in (getattr(args, "verbosity", None), os.environ.get("LMEVAL_LOG_LEVEL", "").upper())
-            if debugging or not (message := _message_for_user(error, args, own_names())):
-                raise
-            print(f"lm_eval: {message}", file=sys.stderr)
-            raise SystemExit(2) from None
+    def shortened(stock: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(stock)
+        def step(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return stock(*args, **kwargs)
+            except Exception as error:
+                debugging = "DEBUG" in (os.environ.get("LMEVAL_LOG_LEVEL", "").upper(), *sys.argv)
+                if debugging or not (message := _message_for_user(error, own_names())):
+                    raise
+                print(f"lm_eval: {message}", file=sys.stderr)
+                raise SystemExit(2) from None
 
-    command_line.HarnessCLI.execute = execute
+        return step
+
+    for name in ("parse_args", "execute"):
+        setattr(command_line.HarnessCLI, name, shortened(getattr(command_line.HarnessCLI, name)))
 
 
-def _message_for_user(error: Exception, args: Any, own_names: list[str]) -> str | None:
+def _message_for_user(error: Exception, own_names: list[str]) -> str | None:
     if isinstance(error, InputError):
         return str(error)
-    tasks = [name for listed in getattr(args, "tasks", None) or () for name in listed.split(",")]
-    named = [*tasks, str(getattr(args, "model", ""))]
-    nearest = {name: near[0] for name in named if (near := get_close_matches(name, own_names, 1, cutoff=0.8))}
+    named = [word for argument in sys.argv[1:] for word in re.split("[,= ]", argument)]
+    nearest = {name: near[0] for name in named if (near := get_close_matches(name, own_names, 1, cutoff=0.85))}
     functions = {frame.name for frame in traceback.extract_tb(error.__traceback__)}
-    if not nearest or "evaluate" in functions:  # Whatever fails once the evaluation has begun may be a fault of ours.
+    # Whatever fails once the evaluation has begun may be a fault of ours, but for a setting that transformers refuses.
+    if not nearest or ("evaluate" in functions and "_validate_model_kwargs" not in functions):
         return None
     hints = [f"For {name}, did you mean {near}?" for name, near in nearest.items() if name != near]
     lines = [line[:300] for line in str(error).strip().splitlines()[:4]]

@@ -1,10 +1,8 @@
 """What our lm-eval tasks share: checked options, fresh requests, and pooled metrics with standard errors."""
 
-import inspect
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from difflib import get_close_matches
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
@@ -12,21 +10,18 @@ import datasets
 from lm_eval.api.instance import Instance
 from lm_eval.api.task import ConfigurableTask
 
-from ce_tasks.errors import InputError, refuse, suggestion
+from ce_tasks.errors import InputError
 from ce_tasks.harness import yesno
 from ce_tasks.harness.benchmark import Benchmark, Doc, Statistic
 from ce_tasks.harness.cache_owner import claim_for_stock_model
-from ce_tasks.harness.generation import Generation, Output
-from ce_tasks.harness.lm_eval_internals import Evaluation, current_evaluation, with_standard_errors
+from ce_tasks.harness.generation import Cuts, Generation, Output
+from ce_tasks.harness.lm_eval_internals import current_evaluation, with_standard_errors
 from ce_tasks.harness.options import Options, refuse_unused
-from ce_tasks.harness.prompting import WINDOW_ARGUMENTS, Layout, Window, prompt_text
-from ce_tasks.harness.provenance import NEUTRAL
+from ce_tasks.harness.prompting import Layout, Window, prompt_text
+from ce_tasks.harness.routes import STOCK_KEYS, Metadata, refuse_idle_keys
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
-_OUR_KEYS = ("class", "fixed_options", "written_form", "dataset_kwargs")
-_STOCK_KEYS = ("task", "task_alias", "output_type", "num_fewshot", "generation_kwargs", "metadata", "repeats")
-"""The keys of lm-eval's YAML that have an effect on our tasks."""
 _YES_NO_TOKENS = 8
 _YES_NO_TOKENS_IN_CHAT = 64
 """A chat model may give a reason first, and stops by itself."""
@@ -65,41 +60,24 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
         return ()
 
     def __init__(self, config: dict[str, Any]) -> None:
-        name, written = config["task"], config.get("output_type") == "generate_until"
-        _refuse_idle_keys(config, written)
-        evaluation = current_evaluation()
-        self._metadata = {key: value for key, value in config["metadata"].items() if key != "config_source"}
-        self._given = self._without_model_arguments(evaluation)
-        variant = config.get("dataset_kwargs") or {}
-        options = self.BENCHMARK.options.settle(name, config.get("fixed_options", {}) | variant, self._given, written)
-        self.options = cast(OptionsT, options)
+        refuse_idle_keys(config)
+        name, written = config["task"], config["output_type"] == "generate_until"
+        self.metadata = Metadata(config["metadata"], self.BENCHMARK.options)
+        self._dataset_kwargs = config.get("dataset_kwargs") or {}
+        declared = config.get("fixed_options", {}) | self._dataset_kwargs
+        given = self.metadata.for_tasks(current_evaluation())
+        self.options = cast(OptionsT, self.BENCHMARK.options.settle(name, declared, given, written))
         self.written_form: str | None = name if written else config.get("written_form")
         """The task that asks the same of a model that gives no log-likelihoods."""
 
-        stock = {key: value for key, value in config.items() if key in _STOCK_KEYS}
+        stock = {key: value for key, value in config.items() if key in STOCK_KEYS}
         stock["metadata"] = {"version": self.BENCHMARK.version}
         if written:  # lm-eval's own default would end an answer at its first blank line.
             stock["generation_kwargs"] = {"until": []} | (config.get("generation_kwargs") or {})
-        self._variant = variant
         super().__init__(config=stock | {"test_split": "test", "metric_list": []})
 
-    def _without_model_arguments(self, evaluation: Evaluation) -> dict[str, Any]:
-        """lm-eval mixes the model's arguments into the metadata. What is left is meant for the tasks."""
-        parameters = _parameters(type(evaluation.model))
-        arguments = evaluation.model_arguments or {}
-
-        def is_the_models(key: str, value: Any) -> bool:
-            if key in self.BENCHMARK.options.model_fields:
-                return key in parameters and key in arguments and arguments[key] == value
-            if key in arguments or key in WINDOW_ARGUMENTS:
-                return True
-            # Whoever built the TaskManager may have mixed in arguments that the evaluator was not told of.
-            return evaluation.metadata is None and key in {*NEUTRAL, *parameters}
-
-        return {key: value for key, value in self._metadata.items() if not is_the_models(key, value)}
-
     def download(self, *_: Any, **__: Any) -> None:
-        refuse_unused(f"The dataset_kwargs of {self.config.task}", self._variant, [self])
+        refuse_unused(f"The dataset_kwargs of {self.config.task}", self._dataset_kwargs, [self])
         self.docs, data_hash = self.load()
         for doc in self.docs:  # For a back end that answers from the document.
             doc["benchmark"] = self.BENCHMARK.name
@@ -115,8 +93,8 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
             "third_party_text": not self.options.bundled,
             **self.options.model_dump(mode="json"),
         }
-        if self._metadata.get("version", self.VERSION) != self.VERSION:
-            self.config.metadata["variant_version"] = self._metadata["version"]
+        if "version" in self.metadata.values:
+            self.config.metadata["variant_version"] = self.metadata.values["version"]
         if not getattr(self.options, "breakdowns", False) and (hidden := list(self.breakdowns())):
             self.config.metadata["not_printed"] = hidden
 
@@ -163,12 +141,14 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
     ) -> None:
         """Always built afresh: the key of --cache_requests leaves out the data, the options and the model."""
         evaluation = current_evaluation()
-        self._refuse_unused_metadata(evaluation)
+        self.metadata.refuse_unused(
+            evaluation, [task for task in evaluation.tasks if isinstance(task, PooledTask)] or [self]
+        )
         if evaluation.cache is not None:
             claim_for_stock_model(evaluation.cache, evaluation.model, evaluation.model_arguments)
         self.model = evaluation.model
         layout = Layout(system_instruction, chat_template, fewshot_as_multiturn)
-        window = Window.find(self._metadata, self.model)
+        window = Window.find(self.metadata.values, self.model)
         if self.written:
             self.generation = self.plan_generation(layout, window)
             self.config.metadata["generation"] = self.generation.settings
@@ -180,24 +160,9 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
             requests = list(self.requests(doc, layout, window))
             self._prompts[id(doc)] = [prompt for prompt, _ in requests]
             origin = (self.config.task, doc_id, self.config.repeats)
-            self._instances += [Instance(self.OUTPUT_TYPE, doc, one, at, origin) for at, one in enumerate(requests)]
-
-    def _refuse_unused_metadata(self, evaluation: Evaluation) -> None:
-        """A key may be meant for another task of the run."""
-        everyone = evaluation.tasks or (self,)
-        ours = [task for task in everyone if isinstance(task, PooledTask)]
-        for_run = evaluation.metadata or {}
-        if "version" in for_run:
-            raise InputError(
-                f"--metadata cannot choose a version. This is version {self.VERSION} of {self.config.task}"
-            )
-        if lost := sorted(for_run.keys() & self.BENCHMARK.options.model_fields.keys() - self._metadata.keys()):
-            raise InputError(f"lm-eval ignores `metadata` beside a `task_manager`. Give {lost[0]} to the TaskManager")
-        given = self._without_model_arguments(evaluation).keys() & self._given.keys() - {"version"}
-        if any(_reads_metadata(task) for task in everyone if task not in ours):
-            known = [name for task in ours for name in task.BENCHMARK.options.model_fields]
-            given = {name for name in given if get_close_matches(name, known, cutoff=0.8)}
-        refuse_unused("--metadata", given, [task for task in ours if given <= task._metadata.keys()])
+            self._instances += [
+                Instance(self.OUTPUT_TYPE, doc, arguments, at, origin) for at, arguments in enumerate(requests)
+            ]
 
     def plan_generation(self, layout: Layout, window: Window) -> Generation:
         """For Yes or No. A task that asks for other text overrides it."""
@@ -233,7 +198,9 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
     def read_yes_or_no(self, doc: Doc, outputs: list[Output], question: re.Pattern[str]) -> list[bool | None]:
         """`question` matches the start of a further question, which a model may go on to invent."""
         pairs = zip(outputs, self._prompts[id(doc)], strict=True)
-        return [yesno.read_before_next(output.text, prompt_text(prompt), question) for output, prompt in pairs]
+        return [
+            yesno.read_before_next(output.text, output.cut, prompt_text(prompt), question) for output, prompt in pairs
+        ]
 
     def require_room(self, prompt: Any, answer_tokens: int, window: Window, name: str) -> None:
         """lm-eval would cut a long prompt from the left."""
@@ -257,7 +224,8 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
     def _aggregate(self, metric: str, part: str, observations: list[Any]) -> float | str:
         observations = [seen for seen in observations if seen is not None]
         if metric == "hit_token_limit":
-            cut, items, unanswered = (sum(seen[at] for seen in observations) for at in (-3, -2, -1))
+            # An observation may name its cluster first.
+            cut, items, unanswered = map(sum, zip(*(seen[-len(Cuts._fields) :] for seen in observations), strict=True))
             if not self._predicts_only:
                 self.generation.require_room(self.config.task, unanswered, items)
             if not cut and not self.generation.sees_cuts:
@@ -267,24 +235,3 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
 
     def higher_is_better(self) -> dict[str, bool]:
         return {name: name not in self.LOWER_IS_BETTER for name in self._statistics}
-
-
-def _refuse_idle_keys(config: Mapping[str, Any], written: bool) -> None:
-    known = [key for key in (*_OUR_KEYS, *_STOCK_KEYS) if written or key != "generation_kwargs"]
-    problems = [f"{key} has no effect on this task.{suggestion(key, known)}" for key in config if key not in known]
-    for key in ("dataset_kwargs", "generation_kwargs"):
-        if not isinstance(config.get(key), dict | None):
-            problems.append(f"{key} must have lines of the form `name: value`")
-    if config.get("output_type") not in ("loglikelihood", "generate_until"):
-        problems.append("output_type is loglikelihood or generate_until")
-    refuse(f"The YAML of {config['task']}", problems)
-
-
-def _parameters(kind: type) -> set[str]:
-    """The named arguments of a class and its bases."""
-    return {name for base in kind.__mro__[:-1] for name in inspect.signature(base.__init__).parameters}  # type: ignore[misc]
-
-
-def _reads_metadata(task: Any) -> bool:
-    """Whether a task that is not ours is handed --metadata."""
-    return type(task) is not ConfigurableTask or task.config.custom_dataset is not None

@@ -12,15 +12,17 @@ from ce_tasks.sememe.tree import Answer, Mention, Tree
 MAX_READ = 1_000_000
 """The last characters of an answer that are read, once its thinking is removed."""
 
-_TO_ASCII = TO_ASCII | str.maketrans("＜＞〈〉〈〉⟨⟩《》－−０１２３４５６７８９＂│丨", '<><><><><>--0123456789"||')
+_TO_ASCII = TO_ASCII | str.maketrans("＜＞〈〉〈〉⟨⟩《》－−–０１２３４５６７８９＂│丨", '<><><><><>---0123456789"||')
 _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[lr]angle ?|boxed|text\w*|math\w+|n|[^\w\s\[\]\\])|&(?:lt|gt|quot);|\*\*|`")
 _UNESCAPED = {"\\n": "\n", "\\langle": "<", "\\rangle": ">", "&lt;": "<", "&gt;": ">", "&quot;": '"'}
+_COMMENT = re.compile(r"(?m)(?:(?<=[,\]}\[{])|\n)[ \t]+(?://|#) .*$")
+"""As in code: after a bracket or a comma, or on an indented line."""
 _NEXT_TERM = re.compile("|".join(rf"\n[#> ]*{cue}" for cue in cues.NEXT_TERM.values()))
 _FINAL = r"(?:\b(?:final|corrected|revised|updated) (?:\w+ )?|最终的?|修正后的?)"
-_ANSWER_CUE = re.compile(
-    "|".join([*map(re.escape, cues.ANSWER.values()), "答案[是为]?:", rf"{_FINAL}(?:answer|tree)(?: is)?(?::| *\n)"]),
-    re.IGNORECASE,
+_INTRODUCTION = re.compile(
+    r"(?is)(?!.*(?:root|根))\W*+(?:(?:\w++\W++){0,5}?(?:\w++ *+:|is\b)\W*+)?(?:json|text|kdml)?\W*+"
 )
+"""What may stand between a hint and its tree, such as "Here is the tree:" and the opening of a block of code."""
 _NOTHING = Mention.at(0, lambda repair: Answer(Tree(), False))
 _PLACEHOLDERS_OF_THE_RULE = {"root", "child", "grandchild", "根", "子节点", "孙节点"}
 
@@ -33,20 +35,19 @@ def find_answer(output: str, format: str, find: Callable[[str], Sequence[Mention
         text = text[: invented.start()]
         mentions = [mention for mention in mentions if mention.start < len(text)]
 
-    tree_cue, answer_cue = (_end_of_last(cue, text) for cue in (_tree_cue(format), _ANSWER_CUE))
-    after_answer = [mention for mention in mentions if mention.start >= answer_cue]
-    if answer_cue > tree_cue and after_answer:
-        # "Answer:" opens the reasoning steps too, so it names a tree only if one follows at once.
-        is_direct = not re.search(r"\w", re.sub(f"(?i){format}s?|text", "", text[answer_cue : after_answer[0].start]))
-        mentions = after_answer[:1] if is_direct else after_answer
-    elif tree_cue:
-        mentions = [mention for mention in mentions if mention.start >= tree_cue][:1]
+    after_cue = _end_of_last(_cue(format), text)
+    after_hint = _end_of_last(_hint(format), text)
+    hinted = [mention for mention in mentions if mention.start >= after_hint][:1]
+    if after_hint > after_cue and hinted and _INTRODUCTION.fullmatch(text[after_hint : hinted[0].start][:200]):
+        mentions = hinted
+    elif after_cue:
+        mentions = [mention for mention in mentions if mention.start >= after_cue][:1]
     return max(mentions, key=_rank, default=_NOTHING)
 
 
 def _normalised(text: str) -> str:
     """Without full-width marks, and without what Markdown, LaTeX, HTML and a JSON string put around them."""
-    return _ESCAPE.sub(_unescaped, text).translate(_TO_ASCII)
+    return _COMMENT.sub("", _ESCAPE.sub(_unescaped, text.replace("\r", "")).translate(_TO_ASCII))
 
 
 def _unescaped(found: re.Match[str]) -> str:
@@ -59,13 +60,24 @@ def _unescaped(found: re.Match[str]) -> str:
 
 
 @cache
-def _tree_cue(format: str) -> re.Pattern[str]:
-    """The cue as a label or a heading. "An explanation of the KDML:" only speaks of the tree."""
-    names = "|".join(dict.fromkeys(cue.removesuffix(":") for cue in cues.TREE[format].values()))
+def _cue(format: str) -> re.Pattern[str]:
+    """The prompt's own cue for the tree, as a label. "An explanation of the KDML:" only speaks of the tree."""
+    names = _names_of_the_tree(format)
     as_label = rf"(?:^[-*#>\d.) \t]*+(?:step \d+[:.] *+)?|[.。;!:] *+|{_FINAL})(?:{names})\*? *+:"
-    as_heading = rf"^[#\d. ]*+{_FINAL}?(?:{names}) *+$"
     as_in_the_prompt = rf"(?<![a-z] )(?<![^\W\d])(?-i:{names}):"
-    return re.compile(f"{as_label}|{as_heading}|{as_in_the_prompt}", re.IGNORECASE | re.MULTILINE)
+    return re.compile(f"{as_label}|{as_in_the_prompt}", re.IGNORECASE | re.MULTILINE)
+
+
+@cache
+def _hint(format: str) -> re.Pattern[str]:
+    """A model's own way to announce its answer. It counts only if a tree follows at once."""
+    as_heading = rf"^[#\d. ]*+{_FINAL}?(?:{_names_of_the_tree(format)}) *+$"
+    as_answer = [*cues.ANSWER.values(), "答案[是为]?:", rf"{_FINAL}(?:answer|tree)(?: is)?(?::| *$)"]
+    return re.compile("|".join([as_heading, *as_answer]), re.IGNORECASE | re.MULTILINE)
+
+
+def _names_of_the_tree(format: str) -> str:
+    return "|".join(dict.fromkeys(cue.removesuffix(":") for cue in cues.TREE[format].values()))
 
 
 def _end_of_last(cue: re.Pattern[str], text: str) -> int:

@@ -11,10 +11,10 @@ from ce_tasks.sememe.tree import NO_ROLE, Answer, Mention, Node, Repair, Tree, t
 MAX_READ = 100_000
 """The last characters of a text that are searched. HowNet's longest tree has a small part of that."""
 
-# A blank line, or a line of prose, ends whatever an earlier attempt left open.
-_PROSE = r"""(?P<prose>\n(?=[ \t\r]*+\n|[^\s{}\[\]"',:=])(?![^\n{}=]{1,40}+=))"""
+# A line of prose ends whatever an earlier attempt left open, and so does a blank line outside indented text.
+_PROSE = r"""(?P<prose>\n(?=(?<!,\n)[ \t]*+\n(?![ \t]++\S)|[^\s{}\[\]"',:=])(?![^\n{}=]{1,40}+=))"""
 _KDML = re.compile(
-    rf'(?P<open>\{{)(?P<label>[^{{}}<>:,;="\n]*+)|(?P<close>\}})|(?P<role>\w++)\s*+=|"(?P<quoted>[^{{}}"\n]*+)"'
+    rf'(?P<open>\{{)\s*+(?P<label>[^{{}}<>:,;="\n]*+)|(?P<close>\}})|(?P<role>\w++)\s*+=|"(?P<quoted>[^{{}}"\n]*+)"'
     rf"|(?P<next>[:,])|{_PROSE}|(?P<junk>\w++|\S)"
 )
 _WORD = r"""(?P<word>"(?:[^"\\\n\[\]{}]|\\.)*+"|'[^'\n\[\]{}]*+'|[^\s\[\]{}:,][^\n\[\]{}:,]*+)"""
@@ -39,23 +39,23 @@ class _Part:
 
 def find_kdml(text: str) -> list[Mention]:
     parts: list[_Part] = []
-    for token, around in _scan(_KDML, text, parts):
+    for token, enclosing in _scan(_KDML, text, parts):
         kind = token.lastgroup
         if kind == "label" and token.end() < token.endpos:  # One that the token limit cut stays empty.
-            parts[-1].label, parts[-1].role = token["label"], around.next_role if around else NO_ROLE
-        elif around and kind == "quoted" and around.label:  # In a wrapper, it is a key.
-            parts.append(_Part(around.index, token.start(), token["quoted"], around.next_role))
-        elif around:
-            around.next_role = {"role": token["role"], "next": NO_ROLE}.get(kind or "", "")
+            parts[-1].label, parts[-1].role = token["label"], enclosing.next_role if enclosing else NO_ROLE
+        elif enclosing and kind == "quoted" and enclosing.label:  # In a wrapper, it is a key.
+            parts.append(_Part(enclosing.index, token.start(), token["quoted"], enclosing.next_role))
+        elif enclosing:
+            enclosing.next_role = {"role": token["role"], "next": NO_ROLE}.get(kind or "", "")
     return _mentions(parts)
 
 
 def find_lists(text: str) -> list[Mention]:
     """`[root, [role, child, [role, grandchild]]]`"""
     parts: list[_Part] = []
-    for token, around in _scan(_LIST, text, parts):
-        if around and token.lastgroup == "word":
-            around.words.append(_unquoted(token["word"]))
+    for token, enclosing in _scan(_LIST, text, parts):
+        if enclosing and token.lastgroup == "word":
+            enclosing.words.append(_unquoted(token["word"]))
     for part in parts:
         if part.parent >= 0 and parts[part.parent].words:
             if len(part.words) == 2:
@@ -69,21 +69,23 @@ def find_json(text: str) -> list[Mention]:
     """`{"sememe": root, "children": [{"role": role, "sememe": child, "children": [...]}]}`"""
     parts: list[_Part] = []
     word = key = ""
-    for token, around in _scan(_JSON, text, parts):
-        if around and token.lastgroup == "word":
+    for token, enclosing in _scan(_JSON, text, parts):
+        if enclosing and token.lastgroup == "word":
             word = _unquoted(token["word"])
             if key == "sememe":
-                around.label = word
+                enclosing.label = word
             elif key == "role":
-                around.role = NO_ROLE if word in ("", "null") else word
+                enclosing.role = NO_ROLE if word in ("", "null") else word
         key = word.lower() if token.lastgroup == "colon" else ""
     return _mentions(parts)
 
 
 def write_list(tree: Tree) -> str:
-    return _nested(
-        tree, lambda depth, node: f"[{f'{_quoted(node.role)}, ' * bool(depth)}{_quoted(node.label)}", ", ", "", "]"
-    )
+    def opening(depth: int, node: Node) -> str:
+        role = f"{_quoted(node.role)}, " if depth else ""
+        return f"[{role}{_quoted(node.label)}"
+
+    return _write_nested(tree, opening, before_children=", ", after_children="", closing="]")
 
 
 def write_json(tree: Tree) -> str:
@@ -91,28 +93,35 @@ def write_json(tree: Tree) -> str:
         role = f'"role": {_quoted(node.role)}, ' if depth else ""
         return f'{{{role}"sememe": {_quoted(node.label)}'
 
-    return _nested(tree, opening, ', "children": [', "]", "}")
+    return _write_nested(tree, opening, before_children=', "children": [', after_children="]", closing="}")
 
 
-def _nested(
+def _write_nested(
     tree: Tree, opening: Callable[[int, Node], str], before_children: str, after_children: str, closing: str
 ) -> str:
-    pieces, last = [], -1
+    """Without recursion, so that no depth overflows the stack."""
+
+    def close_node_and_ancestors(ancestors: int) -> str:
+        return closing + (after_children + closing) * ancestors
+
+    if not tree.nodes:
+        return ""
+    pieces, previous_depth = [], -1
     for depth, node in tree.walk():
-        if depth:
-            pieces.append(
-                before_children if depth > last else f"{closing}{(after_children + closing) * (last - depth)}, "
-            )
+        if depth > previous_depth >= 0:
+            pieces.append(before_children)
+        elif depth > 0:
+            pieces.append(close_node_and_ancestors(previous_depth - depth) + ", ")
         pieces.append(opening(depth, node))
-        last = depth
-    return "".join(pieces) + closing + (after_children + closing) * last if pieces else ""
+        previous_depth = depth
+    return "".join(pieces) + close_node_and_ancestors(previous_depth)
 
 
 def _scan(tokens: re.Pattern[str], text: str, parts: list[_Part]) -> Iterator[tuple[re.Match[str], _Part | None]]:
     """Each token that closes nothing, with the innermost part that was open before it. Fills `parts`."""
     opened: list[int] = []
     for token in tokens.finditer(text, max(0, len(text) - MAX_READ)):
-        around = parts[opened[-1]] if opened else None
+        enclosing = parts[opened[-1]] if opened else None
         if token["prose"]:
             opened.clear()
         elif token["close"]:
@@ -122,7 +131,7 @@ def _scan(tokens: re.Pattern[str], text: str, parts: list[_Part]) -> Iterator[tu
             if token["open"]:
                 parts.append(_Part(opened[-1] if opened else -1, token.start(), index=len(parts)))
                 opened.append(len(parts) - 1)
-            yield token, around
+            yield token, enclosing
 
 
 def _mentions(parts: list[_Part]) -> list[Mention]:
@@ -135,7 +144,7 @@ def _mentions(parts: list[_Part]) -> list[Mention]:
             members[root_of[at]].append(at)
         elif part.label.strip():
             root_of[at], members[at] = at, []
-    return [Mention.at(parts[root].start, partial(_assemble, parts, root, own)) for root, own in members.items()]
+    return [Mention.at(parts[root].start, partial(_assemble, parts, root, held)) for root, held in members.items()]
 
 
 def _assemble(parts: list[_Part], root: int, members: list[int], repair: Repair) -> Answer:

@@ -60,10 +60,14 @@ def parse(text: str) -> list[Tree]:
 
 
 def write(tree: Tree) -> str:
-    parts, last_depth = [], -1
+    pieces, previous_depth = [], -1
     for depth, node in tree.walk():
-        if depth:
-            parts.append(":" if depth > last_depth else "}" * (last_depth - depth + 1) + ",")
-        parts.append(("" if node.role == NO_ROLE else f"{node.role}=") + "{" + node.label)
-        last_depth = depth
-    return "".join(parts) + "}" * (last_depth + 1)
+        if depth > previous_depth >= 0:
+            pieces.append(":")
+        elif depth > 0:  # The nodes from the previous one up to this one's sibling end here.
+            pieces.append("}" * (previous_depth - depth + 1) + ",")
+        if node.role != NO_ROLE:
+            pieces.append(f"{node.role}=")
+        pieces.append("{" + node.label)
+        previous_depth = depth
+    return "".join(pieces) + "}" * (previous_depth + 1)

@@ -13,8 +13,13 @@ _FIELD = r"([^<>,]*+)"
 _PART = re.compile("<" + ",".join([_DEPTH, _FIELD, _FIELD, _DEPTH, _FIELD]) + ">")
 _ATTEMPT = re.compile(r"<(?:\s*+-?[0-9]|[^<>,\n]*+,)[^<>\n]*+>?")
 """A quintuple, sound or not, as against a tag."""
+_FAULTY_END = re.compile(rf"[,; ]*+\n?[-*\d. ]*+(?!<\s*+0\s*+,[^<>]*+>){_ATTEMPT.pattern}")
+"""A further attempt right after the last sound part, as where the token limit fell. A new root is none."""
 _WORD = re.compile(r"(?!(?:and|then|br|li)\b)\b[^\W\d_]++")
 _BLANK_LINE = re.compile(r"\n[ \t\r]*+\n")
+_LEVEL_HEADING = re.compile(
+    r"(?i)\W*+(?:\w++\W++){0,3}?(?:\w*child(?:ren)?|depth|level|layer|\w*节点|\w*层|深度)(?:\W*+\w++){0,4}\W*+"
+)
 _LABEL = re.compile(r"(?:\W*+\w++){1,4}[) ]*+[:|=→–—-]\W*+")
 """What may stand before a part in a list, as "The first child:" does. Other words are a sentence about it."""
 
@@ -42,6 +47,17 @@ def write(tree: Tree) -> str:
 
 def find(text: str) -> list[Mention]:
     """A tree for each root, of the parts that follow it until the text turns to talking about them."""
+    mentions = []
+    for group in _parts_by_root(text):
+        kept = _up_to_the_explanation(text, group)
+        start, end = kept[0].start, kept[-1].end
+        has_faulty_part = len(_ATTEMPT.findall(text, start, end)) > len(kept) or bool(_FAULTY_END.match(text, end))
+        mentions.append(Mention.at(start, partial(_assemble, [written.part for written in kept], not has_faulty_part)))
+    return mentions
+
+
+def _parts_by_root(text: str) -> list[list[_Written]]:
+    """Each root with the sound parts between it and the next one."""
     groups: list[list[_Written]] = []
     for found in _PART.finditer(text):
         depth, parent_depth = int(found[1]), int(found[4])
@@ -53,17 +69,7 @@ def find(text: str) -> list[Mention]:
             groups.append([written])
         elif groups:
             groups[-1].append(written)
-    mentions = []
-    for group in groups:
-        own = _up_to_the_explanation(text, group)
-        # A faulty part after the last sound one, as where the token limit fell, stands with no word between.
-        trailing = _ATTEMPT.search(text, own[-1].end, own[-1].end + 200)
-        is_faulty_at_end = bool(
-            trailing and re.fullmatch(r"[,; ]*+\n?[-*\d. ]*+", text[own[-1].end : trailing.start()])
-        )
-        is_whole = len(_ATTEMPT.findall(text, own[0].start, own[-1].end)) == len(own) and not is_faulty_at_end
-        mentions.append(Mention.at(own[0].start, partial(_assemble, [one.part for one in own], is_whole)))
-    return mentions
+    return groups
 
 
 def _up_to_the_explanation(text: str, group: list[_Written]) -> list[_Written]:
@@ -80,7 +86,8 @@ def _up_to_the_explanation(text: str, group: list[_Written]) -> list[_Written]:
             if written.part in seen and (has_words or has_blank_line or has_comment):
                 return group[:count]
             has_paragraph = has_blank_line or any(map(_WORD.search, above[1:]))
-            if has_words and is_block and (has_paragraph or not is_listed):
+            is_next_level = is_listed and bool(_LEVEL_HEADING.fullmatch(gap))
+            if has_words and is_block and (has_paragraph or not is_listed) and not is_next_level:
                 return group[:count]
             if has_words and above and not is_listed:
                 return group[:count]

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import MISSING, dataclass, fields
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 import torch
-from transformers import TrainingArguments
+from transformers import TrainingArguments, get_scheduler
+from transformers.integrations import get_reporting_integration_callbacks
 
 from ce_runtime.transformers_internals import forbid_data_parallel
 from ce_tasks.errors import InputError, refuse
@@ -25,6 +27,10 @@ _ALSO_APPLIED = re.compile(
     r"|accelerator_config|ddp_.*|fsdp.*|local_rank|skip_memory_metrics"
 )
 """The other TrainingArguments that have an effect here. The losses, the batches and the evaluation are our own."""
+_ABOVE_ZERO = (
+    *("distill_weight", "lora_r", "lora_alpha", "learning_rate", "num_train_epochs", "per_device_train_batch_size"),
+    "gradient_accumulation_steps",
+)
 _OPTIMIZERS_WITHOUT_BETAS = ("sgd", "adagrad", "adafactor", "rmsprop")
 
 
@@ -76,12 +82,8 @@ class EnrichConfig(TrainingArguments):
             "--alpha lies between 0 and 1": not 0 <= self.alpha <= 1,
             "--objective mem has no L_ref, so it takes no --alpha or --explanations": self.objective == "mem"
             and (self.alpha != 1 or self.explanations != "given"),
-            "--distill_weight must be above 0": not self.distill_weight > 0,
             "--load_in_4bit and --merge need --use_peft": (self.load_in_4bit or self.merge) and not self.use_peft,
-            "--lora_r, the batch size and the epochs must be above 0": not all(
-                value > 0 for value in (self.lora_r, self.per_device_train_batch_size, self.num_train_epochs)
-            ),
-            "--learning_rate must be above 0": not (self.learning_rate or 0) > 0,
+            **{f"--{name} must be above 0": not getattr(self, name) > 0 for name in _ABOVE_ZERO},
         }
         refuse("These settings cannot be trained", [problem for problem, found in checks.items() if found] + idle)
         if self.bf16 is None:
@@ -91,6 +93,20 @@ class EnrichConfig(TrainingArguments):
         forbid_data_parallel(self)  # Several GPUs are used through `accelerate launch`.
         if self.cuda_graph and self.device.type != "cuda":
             raise InputError("--cuda_graph needs a CUDA device")
+        self._try_schedule_and_trackers()
+
+    def _try_schedule_and_trackers(self) -> None:
+        """Trainer would find these mistakes only after the frozen model's work, and with a traceback."""
+        optimizer = torch.optim.SGD([torch.zeros(1)], lr=self.learning_rate or 1)
+        try:
+            get_scheduler(self.lr_scheduler_type, optimizer, 1, 10, dict(self.lr_scheduler_kwargs or {}))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"--lr_scheduler_kwargs: {error}") from None
+        try:
+            for tracker in get_reporting_integration_callbacks(self.report_to):
+                tracker()
+        except (RuntimeError, ImportError) as error:
+            raise InputError(f"--report_to: {error}") from None
 
     def _defaults(self) -> dict[str, Any]:
         """For the flags that must be told from their defaults, or whose defaults depend on others."""
@@ -112,6 +128,10 @@ class EnrichConfig(TrainingArguments):
             needs["distill_weight"] = "--objective mem+ref+distill"
         if not self.concepts:
             needs["encoding"] = "--concepts"
+        if Path(self.model_name_or_path).is_dir():
+            needs["model_revision"] = "a model on the hub"
+        if self.optim.startswith("adamw_torch"):
+            needs["optim_args"] = "an --optim that takes arguments"
         if self.save_strategy != "steps":
             needs["save_steps"] = "--save_strategy steps"
         if self.lr_scheduler_type == "constant":

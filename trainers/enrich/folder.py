@@ -83,8 +83,9 @@ class RunFolder:
         self._require_ours(waiting)
         moved = {*new["files"]} - {*waiting, TEACHING}
         outdated = {*self.record()["files"]} - moved
+        if not self.record()["finished"] and not self.record().get("being_replaced"):
+            drop_checkpoints(self.path)  # A finished run has none, so any there are the user's.
         self.note(finished=False, being_replaced=True, files=sorted({*self.record()["files"], *waiting}))
-        drop_checkpoints(self.path)
         for name in reversed(_configs_last(outdated)):
             (self.path / Path(name).name).unlink(missing_ok=True)
         for name in _configs_last(waiting):

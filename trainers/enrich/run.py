@@ -53,13 +53,13 @@ def enrich(config: EnrichConfig) -> dict[str, Any]:
             stack.enter_context(output.lock())
             place = output.place_for(settings, _base_model(config), config.overwrite_output_dir).path
         folder = RunFolder(_from_first(place))
-        if not _from_first(first and folder.record()["finished"]):
+        if not _from_first(folder.record()["finished"] if first else None):
             working = copy.copy(config)
             working.output_dir = str(folder.path)
             _train(working, folder, concepts, senses)
         if first and folder.path != output.path:
             output.adopt_replacement()
-        return _from_first(first and output.record())  # type: ignore[no-any-return]
+        return _from_first(output.record() if first else None)  # type: ignore[no-any-return]
 
 
 def _base_model(config: EnrichConfig) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def _train(config: EnrichConfig, folder: RunFolder, concepts: list[Concept], sen
     if first:
         _run_frozen(lm, config, folder, concepts, senses)
     lm.packed = _from_first(lm.packed)
-    trainer = make_trainer(lm, config, *_prepared(folder, senses))
+    trainer = make_trainer(lm, config, *_read_prepared(folder, senses))
     trainer.train(resume_from_checkpoint=_from_first(last_whole_checkpoint(folder.path) if first else None))
     weights = trainer.accelerator.get_state_dict(trainer.model_wrapped)  # Under FSDP, all processes take part.
     if first:
@@ -104,19 +104,19 @@ def _require_targets(model: Any, targets: Sequence[str]) -> None:
 def open_model(config: EnrichConfig, trained: bool = False) -> LanguageModel:
     """The base model or, from the output folder, the trained one."""
     arguments: dict[str, Any] = {"dtype": _dtype(config)}
-    adapter = trained and config.use_peft and not config.merge
-    whole = trained and not adapter
-    if config.load_in_4bit and not whole:
+    saved_as_adapter = trained and config.use_peft and not config.merge
+    saved_as_model = trained and not saved_as_adapter
+    if config.load_in_4bit and not saved_as_model:
         arguments["device_map"] = {"": config.device}
         arguments["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=arguments["dtype"]
         )
-    name = config.output_dir if whole else config.model_name_or_path
+    name = config.output_dir if saved_as_model else config.model_name_or_path
     model = load_model(name, config.model_revision, **arguments)
     make_trainable(model)
     if config.process_index == 0:
         model.to(config.device)
-    if adapter:
+    if saved_as_adapter:
         model = apply_adapter(model, config.output_dir)
     return LanguageModel.of(model, name, config.apply_chat_template, revision=config.model_revision)
 
@@ -154,7 +154,7 @@ def _from_first(value: Any) -> Any:
     return broadcast_object_list([value])[0]
 
 
-def _measured(concepts: list[Concept]) -> tuple[list[Concept], str]:
+def _concepts_to_measure(concepts: list[Concept]) -> tuple[list[Concept], str]:
     split = "dev" if any(concept.split == "dev" for concept in concepts) else "test"
     chosen = in_split(concepts, split)
     return chosen, f"{len(chosen)} {split} concepts"
@@ -165,7 +165,7 @@ def _run_frozen(
 ) -> None:
     """All that needs the untrained model. Each result is saved, so a resumed run does not make it again."""
     if config.report and "before" not in folder.record():
-        measured, subject = _measured(concepts)
+        measured, subject = _concepts_to_measure(concepts)
         folder.note(before=report.measure(lm, measured), measured_on=subject)
     if config.explanations != "given" and not (folder.path / _EXPLANATIONS).exists():
         make = explanations.shuffled if config.explanations == "shuffled" else partial(explanations.generated, lm)
@@ -176,7 +176,7 @@ def _run_frozen(
         folder.publish(lambda stage: torch.save(distillation.teach(lm, senses, config.seed), stage / TEACHING))
 
 
-def _prepared(folder: RunFolder, senses: list[Sense]) -> tuple[list[Sense], distillation.Teaching | None]:
+def _read_prepared(folder: RunFolder, senses: list[Sense]) -> tuple[list[Sense], distillation.Teaching | None]:
     if (folder.path / _EXPLANATIONS).exists():
         with jsonlines.open(folder.path / _EXPLANATIONS) as rows:
             senses = [replace(sense, explanation=row["explanation"]) for sense, row in zip(senses, rows, strict=True)]
@@ -198,6 +198,6 @@ def _save(model: Any, weights: dict[str, torch.Tensor], tokenizer: Any, config: 
 def _finish(config: EnrichConfig, folder: RunFolder, concepts: list[Concept]) -> None:
     """Measure what was saved, not what is in memory."""
     if "before" in folder.record():
-        folder.note(after=report.measure(open_model(config, trained=True), _measured(concepts)[0]))
+        folder.note(after=report.measure(open_model(config, trained=True), _concepts_to_measure(concepts)[0]))
     folder.publish(lambda stage: (stage / "README.md").write_text(model_card(folder.record()), encoding="utf-8"))
     folder.finish()

@@ -13,9 +13,12 @@ import openai
 from ce_adapters.api.pacing import Pacer
 from ce_adapters.api.responses import Completion, Failure, Rejection, read_response
 from ce_adapters.api.saved import Saved
+from ce_tasks.harness.generation import repeats_itself
+from ce_tasks.harness.thinking import without_thinking
 
-THINKING_TOKENS = (0, 4096, 24576)
-"""What is added to the limit, step by step. Providers count the limit against the rate, so it starts low."""
+HIGHER_LIMITS = (2048, 8000, 25_000)
+"""Tried in turn for a text that is cut off. Providers count the limit against the rate, so it starts low."""
+_HIGHEST_START = 8000
 
 _log = logging.getLogger("lm_eval.models.ce_api")
 
@@ -29,8 +32,10 @@ class Question:
     may_think: bool
 
     @property
-    def allowed(self) -> int:
-        return self.limit + (THINKING_TOKENS[-1] if self.may_think else 0)
+    def limits(self) -> list[int]:
+        """Those that it may be asked under, in rising order."""
+        higher = [limit for limit in HIGHER_LIMITS if limit > self.limit] if self.may_think else []
+        return [self.limit, *higher]
 
 
 def make_client(url: str, key: str, timeout: float, headers: dict[str, str] | None, verify: bool | str) -> Any:
@@ -60,22 +65,23 @@ class Asker:
         self._client, self._model = client, model
         self._limit_name = "max_tokens"  # A server that does not know the newer name would ignore it.
         self._left_out: frozenset[str] = frozenset()
-        self._thinks = False
+        self._start_limit = 0
 
     def ask(self, question: Question, pacer: Pacer) -> Saved:
-        rooms = THINKING_TOKENS[int(self._thinks) :] if question.may_think else (0,)
+        """Thinking may have no tags, so any text that is cut off is asked for again, unless it only repeats itself."""
         answer = None
-        for room in rooms:
+        for limit in [limit for limit in question.limits if limit >= self._start_limit] or question.limits[-1:]:
             try:
-                completion, left_out = self._complete(question, question.limit + room, pacer)
+                completion, left_out = self._complete(question, limit, pacer)
             except Rejection as rejection:
                 if answer and re.search(r"max_(completion_)?tokens|context length|one request", str(rejection)):
                     break  # The model allows no more.
                 raise
-            limit = question.limit + room
-            answer = Saved(completion.text, completion.cut, completion.model, question.allowed, limit, left_out)
-            self._thinks = self._thinks or (room > 0 and completion.thought)
-            if not (completion.cut and completion.thought):
+            answer = Saved(completion.text, completion.cut, completion.model, question.limits[-1], limit, left_out)
+            if limit > question.limit:
+                self._start_limit = max(self._start_limit, min(limit, _HIGHEST_START))
+            said = without_thinking(completion.text)
+            if not completion.cut or (repeats_itself(said.text) and not said.unfinished):
                 break
         assert answer
         return answer

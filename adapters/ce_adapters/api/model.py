@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from lm_eval.api.instance import Instance
@@ -21,9 +22,11 @@ from ce_adapters.arguments import refuse_unknown
 from ce_tasks.errors import InputError, refuse
 from ce_tasks.harness.cache_owner import OwnsCache
 from ce_tasks.harness.generation import ROOM_TO_THINK, Reply, too_little_room
+from ce_tasks.harness.lm_eval_internals import current_evaluation
 from ce_tasks.harness.thinking import without_thinking
 from ce_tasks.hashing import fingerprint
 
+_SEEDS_A_RUN = 1000
 _ENOUGH_TO_TELL = 16
 """The answers after which a limit that leaves nearly all of them empty ends the run, before the rest is paid for."""
 
@@ -62,6 +65,8 @@ class ChatAPI(OwnsCache):
         checks = {
             "base_url starts with https:// or http://": not re.match("https?://", base_url),
             "num_concurrent is a number above 0": not isinstance(num_concurrent, int) or num_concurrent < 1,
+            "timeout is a number of seconds": not isinstance(timeout, int | float),
+            "header maps names to values": not isinstance(header, dict | None),
             "max_retries is a number": not isinstance(max_retries, int),
             "reuse_answers is true or false": not isinstance(reuse_answers, bool),
         }
@@ -97,7 +102,8 @@ class ChatAPI(OwnsCache):
         questions = [
             self._question(request.args[0], dict(own)) for request, own in zip(requests, settings, strict=True)
         ]
-        names = self._names(questions)
+        questions = _with_seeds_of_their_own(questions, current_evaluation().seed)
+        names = [(self._name(question), question.limits[-1]) for question in questions]
         with closing(SavedAnswers()) as saved:
             answers = self._answers(dict(zip(names, questions, strict=True)), saved, disable_tqdm)
         for answer in answers.values():
@@ -117,18 +123,8 @@ class ChatAPI(OwnsCache):
         greedy = {} if settings.pop("do_sample") else {"temperature": 0}
         return Question(messages, {"seed": self._seed, **settings, **greedy}, limit, may_think)
 
-    def _names(self, questions: list[Question]) -> list[tuple[str, int]]:
-        """A hash of each request and its limit. Equal greedy requests are one, and each further sample is another."""
-        names = []
-        samples: Counter[str] = Counter()
-        for question in questions:
-            name = fingerprint(self._address, self.name, question.messages, question.parameters)
-            if question.parameters.get("temperature") != 0:
-                samples[name] += 1
-                question.parameters["seed"] += samples[name] - 1  # Or a server that honours it repeats its sample.
-                name = fingerprint(name, samples[name])
-            names.append((name, question.allowed))
-        return names
+    def _name(self, question: Question) -> str:
+        return fingerprint(self._address, self.name, question.messages, question.parameters)
 
     def _answers(
         self, questions: dict[tuple[str, int], Question], saved: SavedAnswers, quiet: bool
@@ -192,3 +188,17 @@ class ChatAPI(OwnsCache):
         reply = Reply(kept if is_stopped else text)
         reply.cut = answer.cut and not is_stopped
         return reply
+
+
+def _with_seeds_of_their_own(questions: list[Question], run_seed: int) -> list[Question]:
+    """A sample differs by lm_eval's --seed and by its repeat, so it is neither given nor saved twice."""
+    repeats: Counter[str] = Counter()
+    seeded = []
+    for question in questions:
+        if question.parameters.get("temperature") != 0:
+            request = fingerprint(question.messages, question.parameters)
+            seed = question.parameters["seed"] + _SEEDS_A_RUN * run_seed + repeats[request]
+            repeats[request] += 1
+            question = replace(question, parameters=question.parameters | {"seed": seed})
+        seeded.append(question)
+    return seeded

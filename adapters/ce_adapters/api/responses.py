@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from ce_tasks.harness.thinking import without_thinking
-
 _NO_CREDIT = ("insufficient_quota", "billing_hard_limit_reached", "exceeded_current_quota", "insufficient balance")
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
-"""The values of finish_reason with which OpenRouter, vLLM and DeepSeek end a failed answer."""
+"""In the finish_reason with which OpenRouter, vLLM and DeepSeek end a failed answer."""
 
 
 @dataclass(frozen=True)
@@ -20,8 +18,6 @@ class Completion:
     text: str
     cut: bool = False
     """By the token limit."""
-    thought: bool = False
-    """Whether thinking took some of the tokens."""
     model: str = ""
 
 
@@ -53,9 +49,16 @@ def read_response(status: int, headers: Mapping[str, str], content: str) -> Comp
         message, reason = choice.get("message"), choice.get("finish_reason")
         if reason == "content_filter":
             return Completion("", model=str(body.get("model") or ""))
-        if isinstance(message, dict) and reason not in _BROKEN_OFF:
+        if isinstance(message, dict) and _has_ended(message, reason):
             return _completion(body, message, reason)
     return _without_an_answer(status, headers, choice.get("error") or body or content)
+
+
+def _has_ended(message: dict[str, Any], reason: object) -> bool:
+    """Whether the model ended its turn. With neither content nor a reason, the server lost the answer."""
+    if reason is None:
+        return message.get("content") is not None or bool(message.get("refusal"))
+    return not any(word in str(reason) for word in _BROKEN_OFF)
 
 
 def _completion(body: dict[str, Any], message: dict[str, Any], reason: object) -> Completion:
@@ -63,16 +66,7 @@ def _completion(body: dict[str, Any], message: dict[str, Any], reason: object) -
     parts = content if isinstance(content, list) else [content]
     text = "".join(map(_text_of_part, parts))
     cut = reason in ("length", "max_tokens", "model_length")
-    details = (body.get("usage") or {}).get("completion_tokens_details") or {}
-    thought = (
-        details.get("reasoning_tokens")
-        or message.get("reasoning_content")
-        or message.get("reasoning")
-        or any(isinstance(part, dict) and part.get("type") in ("thinking", "reasoning") for part in parts)
-        or without_thinking(text).text != text
-        or (cut and not text.strip())
-    )
-    return Completion(text, cut, bool(thought), str(body.get("model") or ""))
+    return Completion(text, cut, str(body.get("model") or ""))
 
 
 def _text_of_part(part: Any) -> str:
@@ -97,7 +91,7 @@ def _without_an_answer(status: int, headers: Mapping[str, str], body: Any) -> Co
     if code == "content_filter":
         return Completion("")
     if status == 400 and "output limit was reached" in everything:
-        return Completion("", cut=True, thought=True)
+        return Completion("", cut=True)
     if status == 402 or any(mark in everything for mark in _NO_CREDIT):
         raise Rejection(f"the quota is used up: {message}")
     if status == 429 and "request too large" in everything:

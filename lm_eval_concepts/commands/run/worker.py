@@ -24,19 +24,25 @@ from lm_eval_concepts.commands.run.config import TaskEntry
 def finished(folder: Path) -> bool:
     """Whether it holds results with samples that give them."""
     try:
-        return bool([read_samples(run) for file in folder.glob("results_*.json") for run in read_file(file, {})[0]])
+        runs = [run for file in folder.glob("results_*.json") for run in read_file(file, {})[0]]
+        for run in runs:
+            read_samples(run)
     except InputError:
         return False
+    return bool(runs)
 
 
 def evaluate(order: dict[str, Any]) -> int:
     """The number of tasks that failed. Each one's results are saved as soon as they are there."""
-    model = load(order["back_end"], order["arguments"])
+    try:
+        model = load(order["back_end"], order["arguments"])
+    except (TypeError, ValueError) as error:  # Such as for an argument that the back end does not take.
+        raise InputError(f"{order['back_end']} cannot load the model: {error}") from None
     report_environment_once()
     failed = 0
     for folder, job in order["jobs"].items():
         try:
-            _task(model, order, TaskEntry(**job), Path(folder))
+            _evaluate_task(model, order, TaskEntry(**job), Path(folder))
         except Exception as error:
             known = isinstance(error, InputError | OSError)
             print(f"ce-eval: {error}" if known else traceback.format_exc(), file=sys.stderr)
@@ -44,7 +50,7 @@ def evaluate(order: dict[str, Any]) -> int:
     return failed
 
 
-def _task(model: Any, order: dict[str, Any], job: TaskEntry, folder: Path) -> None:
+def _evaluate_task(model: Any, order: dict[str, Any], job: TaskEntry, folder: Path) -> None:
     with write_atomically(folder) as draft:
         tracker = EvaluationTracker(str(draft / "results.json"))
         results = lm_eval.simple_evaluate(
