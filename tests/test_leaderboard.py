@@ -29,9 +29,9 @@ def rows(board, column=0):
 def test_a_tiny_sample_claims_no_certainty_and_no_impossible_range(tmp_path):
     save(tmp_path, Scripted(), "mute", TREES, limit=2)
     save(tmp_path, knowing(0.5), "some", TREES, limit=2)
-    own = rows(build(tmp_path)[0])
-    assert {(score.value, score.margin) for score in own["mute"].scores.values()} == {(0, None)}
-    assert any(score.margin == max(score.value, 1 - score.value) for score in own["some"].scores.values())
+    by_model = rows(build(tmp_path).board)
+    assert {(score.value, score.margin) for score in by_model["mute"].scores.values()} == {(0, None)}
+    assert any(score.margin == max(score.value, 1 - score.value) for score in by_model["some"].scores.values())
 
 
 def test_scores_ranks_and_differences(tmp_path):
@@ -41,13 +41,13 @@ def test_scores_ranks_and_differences(tmp_path):
     assert not board.notes
     reported = json.loads(file.read_text())["results"]
     for at, column in enumerate(board.columns):
-        metric, own = column.metrics[0], rows(board, at)
-        assert {name: row.scores[metric].rank for name, row in own.items()} == {
+        metric, by_model = column.metrics[0], rows(board, at)
+        assert {name: row.scores[metric].rank for name, row in by_model.items()} == {
             "good": [1, 2],
             "also good": [1, 2],
             "org/weak": [3, 3],
         }
-        score = own["also good"].scores[metric]
+        score = by_model["also good"].scores[metric]
         assert score.value == reported[column.task][f"{metric},none"]
         assert score.margin == pytest.approx(2.05 * reported[column.task][f"{metric}_stderr,none"], rel=0.03)
     assert (
@@ -76,9 +76,9 @@ def test_runs_that_differ_never_share_a_column(tmp_path, jsonl):
         save(tmp_path, knowing(0.5, at), f"m{at}", TREES, **{"limit": 4, "metadata": fixed} | way)
         for at, way in enumerate(ways)
     ]
-    assert sorted(len(column.rows) for column in build(tmp_path)[0].columns) == [1] * 7 + [2]
+    assert sorted(len(column.rows) for column in build(tmp_path).board.columns) == [1] * 7 + [2]
     files[-1].write_text(files[-1].read_text().replace('"version": 3', '"version": 2'))
-    assert len({column.title for column in build(tmp_path)[0].columns}) == 9
+    assert len({column.title for column in build(tmp_path).board.columns}) == 9
 
 
 def trained(folder, seed, concepts=None, objective="mem"):
@@ -91,16 +91,16 @@ def trained(folder, seed, concepts=None, objective="mem"):
 
 
 def test_seeds_share_a_row_and_training_on_the_benchmark_is_marked(tmp_path):
-    ours = [taught_key(one.concept, one.new_definition) for one in read_concepts()[:1]]
-    models = [trained(tmp_path / f"mem-{seed}", seed, ours) for seed in (1, 2)]
+    taught = [taught_key(row.concept, row.new_definition) for row in read_concepts()[:1]]
+    models = [trained(tmp_path / f"mem-{seed}", seed, taught) for seed in (1, 2)]
     models += [trained(tmp_path / "elsewhere", 1, ["other"], "a"), trained(tmp_path / "unlisted", 1, None, "b")]
     for at, model in enumerate(models):
-        save(tmp_path / "r", knowing([0.2, 0.8][at % 2], at), model, CONCEPTS, limit=30)
+        save(tmp_path / "r", knowing(0.2 if at % 2 == 0 else 0.8, at), model, CONCEPTS, limit=30)
     board, _ = build(tmp_path / "r")
     assert board.trained == ["mem-*", "unlisted"] and rows(board)["mem-*"].seeds == 2
     assert rows(board)["mem-*"].scores["auc"].margin > 5 * rows(board)["elsewhere"].scores["auc"].margin
     os.utime(tmp_path / "unlisted" / "enrich_run.json")
-    assert build(tmp_path / "r")[0].notes == [
+    assert build(tmp_path / "r").board.notes == [
         "The folder of unlisted is gone or has changed, so how it was trained is not known."
     ]
 
@@ -114,7 +114,7 @@ def test_rows_by_setup_and_reruns(tmp_path):
     assert [rows(board, at)["m"].setup for at in (0, 1)] == ["bfloat16", "chat template, bfloat16"]
     assert "m has a later run of conceptenrich" in board.notes[0]
     save(tmp_path, knowing(0.5, 5), {"pretrained": "m", "dtype": "bfloat16"}, TREES, limit=4)
-    assert rows(build(tmp_path)[0], 1).keys() == {"m", "m (chat template)"}
+    assert rows(build(tmp_path).board, 1).keys() == {"m", "m (chat template)"}
 
 
 def test_identical_models_missing_samples_and_damaged_files(tmp_path, capsys):
@@ -133,8 +133,10 @@ def test_identical_models_missing_samples_and_damaged_files(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert printed.count("is damaged and was skipped") == 7 and broken.name in printed and "it has 5 of 10" in printed
     assert "base and adapter have identical item scores" in printed and "no samples for bare, cut, swapped" in printed
-    own = {name: row.scores["auc"] for name, row in rows(build(tmp_path)[0]).items()}
-    assert len(own) == 5 and own["bare"].rank is None and own["bare"].margin > 0 and own["base"].rank == [1, 2]
+    scores = {name: row.scores["auc"] for name, row in rows(build(tmp_path).board).items()}
+    assert (
+        len(scores) == 5 and scores["bare"].rank is None and scores["bare"].margin > 0 and scores["base"].rank == [1, 2]
+    )
 
 
 def test_no_results_and_a_strangers_page_are_refused(tmp_path, capsys):
@@ -148,13 +150,13 @@ def test_no_results_and_a_strangers_page_are_refused(tmp_path, capsys):
 def test_samples_without_groups_format_or_tree_still_open(tmp_path):
     """As version 1 of the sememe tasks wrote them."""
     samples = next(save(tmp_path, knowing(1), "m", TREES, limit=8).parent.glob("samples*"))
-    whole = build(tmp_path)
+    current = build(tmp_path)
     lines = [json.loads(line) for line in samples.read_bytes().splitlines()]
     for line in lines:
         del line["doc"]["groups"], line["doc"]["format"], line["doc"]["source"], line["parsed"][2]
     samples.write_text("".join(json.dumps(line) + "\n" for line in lines))
     board, items = build(tmp_path)
-    assert items == whole[1] and rows(board)["m"].scores == rows(whole[0])["m"].scores
+    assert items == current.packed_items and rows(board)["m"].scores == rows(current.board)["m"].scores
 
 
 @pytest.fixture
@@ -289,7 +291,7 @@ def test_samples_in_another_order_pair_the_same_concepts(tmp_path):
     misnumbered = zip(sorted(lines, key=lambda line: line["doc_id"]), [9, 2, 11, 5], strict=True)
     for content in (samples.read_text(), "".join(json.dumps(line | {"doc_id": n}) + "\n" for line, n in misnumbered)):
         samples.write_text(content)
-        [difference] = build(tmp_path)[0].columns[0].differences["auc"]
+        [difference] = build(tmp_path).board.columns[0].differences["auc"]
         assert (difference.value, difference.margin) == (0, 0)
 
 
@@ -331,6 +333,6 @@ def test_unanswered_items_stand_beside_the_score(tmp_path, log_samples, capsys):
         tmp_path, Scripted(half_silent), "m", [*CONCEPTS, "conceptenrich_gen", *TREES], limit=2, log_samples=log_samples
     )
     assert main(["leaderboard", str(tmp_path)]) == 0
-    assert [column.rows[0].answered for column in build(tmp_path)[0].columns] == pytest.approx([0.5] * 3, abs=0.03)
+    assert [column.rows[0].answered for column in build(tmp_path).board.columns] == pytest.approx([0.5] * 3, abs=0.03)
     texts = [capsys.readouterr().out, *((tmp_path / f"leaderboard.{end}").read_text() for end in ("md", "tex", "csv"))]
     assert all(text.count("% unanswered") >= 3 for text in [*texts, (tmp_path / "index.html").read_text()])

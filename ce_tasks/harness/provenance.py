@@ -16,15 +16,17 @@ NEUTRAL = {
 }
 """Arguments that change how a model is run, and not what it answers."""
 
-WEIGHTS = ("pretrained", "model", "peft", "lora_local_path", "delta")
+WEIGHT_ARGUMENTS = ("pretrained", "model", "peft", "lora_local_path", "delta")
+"""Arguments that name weights: the base model first, then what is applied to it."""
 
 
-def training_of(arguments: Mapping[str, Any], date: float = float("inf")) -> dict[str, Any] | None:
-    """What trainers.enrich left in the model's folder, unless that was written after `date`."""
-    for name in reversed(WEIGHTS):
-        if arguments.get(name) and unchanged(str(arguments[name]), date):
+def read_training(arguments: Mapping[str, Any], date: float = float("inf")) -> dict[str, Any] | None:
+    """A summary of the record that trainers.enrich left in the model's folder, unless it is later than `date`."""
+    for name in reversed(WEIGHT_ARGUMENTS):
+        folder = str(arguments.get(name) or "")
+        if folder and is_unchanged_since(folder, date):
             with suppress(OSError, ValueError, KeyError):
-                record = json.loads(Path(str(arguments[name]), TRAINING_RECORD).read_bytes())
+                record = json.loads(Path(folder, TRAINING_RECORD).read_bytes())
                 settings = record["settings"]
                 return {
                     "recipe": fingerprint(settings | {"seed": None}),
@@ -35,7 +37,7 @@ def training_of(arguments: Mapping[str, Any], date: float = float("inf")) -> dic
     return None
 
 
-def unchanged(folder: str, date: float) -> bool:
+def is_unchanged_since(folder: str, date: float) -> bool:
     """Whether the folder is there, with no training record later than `date`."""
     record = Path(folder, TRAINING_RECORD)
     try:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ce_tasks.harness.benchmark import Benchmark
-from ce_tasks.leaderboard.samples import Samples
+from ce_tasks.harness.benchmark import Benchmark, ShownAnswer
+from ce_tasks.leaderboard.samples import GradedAnswer, Samples
 from ce_tasks.stats.intervals import Floats
 
 _ROC_POINTS = 121
@@ -18,7 +18,7 @@ _SHOWN_NODES = 60
 
 
 class _Contrast(NamedTuple):
-    """Masks over the items."""
+    """Items that are ranked together, as masks over all items."""
 
     members: NDArray[np.bool_]
     in_auc: NDArray[np.bool_]
@@ -38,38 +38,47 @@ class Items:
     def _contrasts(self) -> list[_Contrast]:
         names = np.array([item.contrast for item in self._items])
         counted = np.array([item.in_auc for item in self._items])
-        return [_Contrast(names == name, (names == name) & counted) for name in dict.fromkeys(names.tolist())]
+        masks = [names == name for name in dict.fromkeys(names.tolist())]
+        return [_Contrast(members, in_auc=members & counted) for members in masks]
 
     def roc(self, scores: Floats) -> list[list[float]]:
-        """(false, true) positive rates, at evenly spread thresholds."""
+        """[false positive rate, true positive rate] at evenly spaced quantiles of the scores."""
         counted = self._contrasts[0].in_auc
-        cuts = np.unique(np.quantile(scores[counted], np.linspace(0, 1, _ROC_POINTS), method="lower"))[::-1]
-        sides = (np.sort(scores[counted & (self._truth == side)]) for side in (False, True))
-        rates = [1 - np.searchsorted(side, cuts) / len(side) for side in sides]
-        return [[0.0, 0.0], *np.round(np.transpose(rates), 4).tolist()]
+        quantiles = np.quantile(scores[counted], np.linspace(0, 1, _ROC_POINTS), method="lower")
+        thresholds = np.unique(quantiles)[::-1]
 
-    def for_page(self, answers: Mapping[str, Any]) -> dict[str, Any]:
-        """`answers` has each model's `Samples.answers`."""
-        show = self._margins if self._benchmark.yes_or_no else self._shown_answers
-        return {"items": self._items, "answers": {model: show(own) for model, own in answers.items()}}
+        def share_reaching_thresholds(mask: NDArray[np.bool_]) -> Floats:
+            ranked = np.sort(scores[mask])
+            return 1 - np.searchsorted(ranked, thresholds) / len(ranked)
 
-    def _margins(self, scores: Floats) -> list[int | None]:
-        """Each score in hundredths above the cut, so that its sign is the decision. None is neither Yes nor No."""
+        false_positives = share_reaching_thresholds(counted & ~self._truth)
+        true_positives = share_reaching_thresholds(counted & self._truth)
+        return [[0.0, 0.0], *np.round(np.transpose([false_positives, true_positives]), 4).tolist()]
+
+    def for_page(self, answers_by_model: Mapping[str, Any]) -> dict[str, Any]:
+        """`answers_by_model` has each model's `Samples.answers`."""
+        show = self._compute_margins if self._benchmark.yes_or_no else self._show_answers
+        return {"items": self._items, "answers": {model: show(answers) for model, answers in answers_by_model.items()}}
+
+    def _compute_margins(self, scores: Floats) -> list[int | None]:
+        """Each score in hundredths above the threshold, so that its sign is the decision. None is undecided."""
         if self._written:
             return [score or None for score in scores.tolist()]
         margins = scores.copy()
         if self._benchmark.cuts_at_median:
             for contrast in self._contrasts:
                 margins[contrast.members] -= np.median(scores[contrast.in_auc])
-        hundredths: list[int | None] = (
-            (np.sign(margins) * np.ceil(np.abs(margins).clip(max=1e6) * 100)).astype(int).tolist()
-        )
+        sizes = np.ceil(np.abs(margins).clip(max=1e6) * 100)  # Rounded up, so that a tiny margin keeps its sign.
+        hundredths: list[int | None] = (np.sign(margins) * sizes).astype(int).tolist()
         if self._benchmark.cuts_at_median:  # A score at the median counts half.
             return [margin or None for margin in hundredths]
         return hundredths
 
-    def _shown_answers(self, answers: list[Any]) -> list[Any]:
-        shown = (self._benchmark.show_answer(doc, *answer) for doc, answer in zip(self.docs, answers, strict=True))
-        return [
-            (one.text[:_SHOWN_CHARACTERS], round(one.score, 3), one.nodes[:_SHOWN_NODES], one.gold) for one in shown
-        ]
+    def _show_answers(self, answers: list[GradedAnswer]) -> list[ShownAnswer]:
+        """Cut to a size that keeps the page small."""
+        shortened = []
+        for doc, answer in zip(self.docs, answers, strict=True):
+            shown = self._benchmark.show_answer(doc, answer.text, answer.score, answer.answered)
+            text, nodes = shown.text[:_SHOWN_CHARACTERS], shown.nodes[:_SHOWN_NODES]
+            shortened.append(ShownAnswer(text, round(shown.score, 3), nodes, shown.gold))
+        return shortened

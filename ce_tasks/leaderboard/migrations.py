@@ -35,4 +35,4 @@ def upgrade_written_answers(answered: Sequence[Any] | None, texts: Sequence[Any]
     if answered and isinstance(answered[-1], list):
         return answered[-1]
     openings = (_VERSION_1_ANSWER.match(str(text)) for text in texts)
-    return [found[1].lower() == "yes" if found else None for found in openings]
+    return [opening[1].lower() == "yes" if opening else None for opening in openings]

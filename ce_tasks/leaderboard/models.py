@@ -1,96 +1,167 @@
-"""Whose results these are. Of the model's arguments, only its name and precision are ever shown."""
+"""Identifies the model behind a result and names its row. Of its arguments, only name and precision are shown."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ce_tasks.harness.provenance import NEUTRAL, WEIGHTS, training_of, unchanged
+from ce_tasks.harness.provenance import NEUTRAL, WEIGHT_ARGUMENTS, is_unchanged_since, read_training
 from ce_tasks.hashing import fingerprint
 
-_OWN_KINDS = {"ce-probe": "{}, probe", "ce-tdgm": "ce-tdgm {}", "ce-baseline": "ce-baseline"}
+_LABEL_TEMPLATES = {"ce-probe": "{}, probe", "ce-tdgm": "ce-tdgm {}", "ce-baseline": "ce-baseline"}
+"""For the back ends that are more than a way to run a language model. {} stands for the names of the weights."""
+_NOT_SETUP = {*NEUTRAL, *WEIGHT_ARGUMENTS, "seed", "dtype"}
+
+
+class RowKey(NamedTuple):
+    recipe: str
+    setup: str
 
 
 @dataclass(frozen=True)
 class Model:
     label: str
     recipe: str
-    """Equal for the seeds of one recipe."""
+    """A hash that is equal for models that differ only in their seed."""
     seed: str
+    """A hash that tells a recipe's models apart."""
     setup: str
-    """Differs if the same weights were asked in another way."""
+    """A hash of how the weights were run: chat template, precision and other arguments that can change answers."""
     chat: bool
     precision: str
     training: Mapping[str, Any] | None
-    unchecked: bool
-    """Whether it is a folder whose training record cannot be looked for."""
+    training_unknown: bool
+    """Whether the model's folder is gone or was trained again, so that its training record cannot be read."""
 
     @classmethod
-    def of(cls, config: Mapping[str, Any], chat: bool, date: float, listed: Mapping[str, Any]) -> "Model":
-        """`config` is lm-eval's, and `listed` what `ce-eval run` noted of the model."""
-        given = config.get("model_args") or {}
-        arguments = dict(re.findall(r"([^,=]+)=([^,]*)", given)) if isinstance(given, str) else dict(given)
+    def from_results(
+        cls, config: Mapping[str, Any], chat: bool, date: float, manifest_entry: Mapping[str, Any]
+    ) -> "Model":
+        """`config` is lm-eval's. `manifest_entry` is empty unless `ce-eval run` made the results."""
+        arguments = _parse_arguments(config.get("model_args") or {})
         back_end = str(config.get("model", ""))
-        kind = _OWN_KINDS.get(back_end, "{}")
-        names = [str(arguments[name]) for name in WEIGHTS if arguments.get(name)]
-        label = kind.format(" + ".join(map(_short, names)) or ("" if back_end in _OWN_KINDS else back_end)).strip()
-        training = listed["training"] if listed else training_of(arguments, date)
-        weights = (names or back_end, str(arguments.get("revision", "main")), arguments.get("base_url"))
-        recipe = fingerprint(listed.get("name") or (kind, training["recipe"] if training else weights))
-        seed = fingerprint(training["seed"] if training and not listed.get("name") else weights, arguments.get("seed"))
-        precision = str(config.get("model_dtype") or arguments.get("dtype") or "").removeprefix("torch.")
-        precision = next((f"{bits}-bit" for bits in (4, 8) if arguments.get(f"load_in_{bits}bit")), precision)
-        others = {
-            key: str(value) for key, value in arguments.items() if key not in {*NEUTRAL, *WEIGHTS, "seed", "dtype"}
-        }
-        unchecked = not listed and any(_short(name) != name and not unchanged(name, date) for name in names)
-        setup = fingerprint(others, chat, precision)
-        return cls(plain(listed.get("name") or label), recipe, seed, setup, chat, plain(precision), training, unchecked)
+        weight_names = [str(arguments[name]) for name in WEIGHT_ARGUMENTS if arguments.get(name)]
+        template = _LABEL_TEMPLATES.get(back_end, "{}")
+        given_name = manifest_entry.get("name")
+        if manifest_entry:
+            training, training_unknown = manifest_entry["training"], False
+        else:
+            training = read_training(arguments, date)
+            folders = [name for name in weight_names if _shorten_path(name) != name]
+            training_unknown = not all(is_unchanged_since(folder, date) for folder in folders)
+
+        weights = (weight_names or back_end, str(arguments.get("revision", "main")), arguments.get("base_url"))
+        if given_name:
+            recipe, seed = given_name, weights
+        elif training:
+            recipe, seed = (template, training["recipe"]), training["seed"]
+        else:
+            recipe, seed = (template, weights), weights
+
+        precision = _find_precision(config, arguments)
+        setup_arguments = {name: str(value) for name, value in arguments.items() if name not in _NOT_SETUP}
+        return cls(
+            label=make_printable(given_name or _make_label(back_end, weight_names)),
+            recipe=fingerprint(recipe),
+            seed=fingerprint(seed, arguments.get("seed")),
+            setup=fingerprint(setup_arguments, chat, precision),
+            chat=chat,
+            precision=make_printable(precision),
+            training=training,
+            training_unknown=training_unknown,
+        )
+
+    @property
+    def row_key(self) -> RowKey:
+        return RowKey(self.recipe, self.setup)
+
+    def was_trained_on(self, taught_keys: set[str]) -> bool:
+        """A training record that lists no concepts may have had any of them."""
+        if not self.training:
+            return False
+        return not taught_keys.isdisjoint(self.training["concepts"] or taught_keys)
 
 
-def row_names(runs: Iterable[tuple[Model, str]]) -> dict[tuple[str, str], str]:
+def name_rows(runs: Iterable[tuple[Model, str]]) -> dict[RowKey, str]:
     """A row's name for each recipe and setup, given each run's model and column.
 
     A recipe's setups share a row, unless two of them meet in a column.
     """
-    members, setups = defaultdict(list), defaultdict(set)
+    models_by_recipe, setups_in_column = defaultdict(list), defaultdict(set)
     for model, column in runs:
-        members[model.recipe].append(model)
-        setups[model.recipe, column].add(model.setup)
-    divided = {recipe for (recipe, _), own in setups.items() if len(own) > 1}
-    names: dict[tuple[str, str], str] = {}
-    taken: Counter[str] = Counter()
-    for recipe, models in members.items():
-        ways = {model.setup: model for model in models}
-        for group in [[way] for way in ways.values()] if recipe in divided else [list(ways.values())]:
-            apart = _apart(group[0], list(ways.values())) if recipe in divided else ""
-            name = _common([model.label for model in models]) + apart
-            taken[name] += 1
-            names |= {(recipe, way.setup): name + f" #{taken[name]}" * (taken[name] > 1) for way in group}
+        models_by_recipe[model.recipe].append(model)
+        setups_in_column[model.recipe, column].add(model.setup)
+    split_recipes = {recipe for (recipe, _), setups in setups_in_column.items() if len(setups) > 1}
+
+    names: dict[RowKey, str] = {}
+    times_used: Counter[str] = Counter()
+
+    def make_unique(name: str) -> str:
+        times_used[name] += 1
+        return name if times_used[name] == 1 else f"{name} #{times_used[name]}"
+
+    for recipe, models in models_by_recipe.items():
+        label = _merge_labels([model.label for model in models])
+        one_for_each_setup = list({model.setup: model for model in models}.values())
+        if recipe in split_recipes:
+            for model in one_for_each_setup:
+                names[model.row_key] = make_unique(label + _describe_what_differs(model, one_for_each_setup))
+        else:
+            name = make_unique(label)
+            names |= {model.row_key: name for model in one_for_each_setup}
     return names
 
 
-def plain(text: object) -> str:
-    """On one line, with nothing that a terminal would obey."""
-    return " ".join("".join(char if char.isprintable() else " " for char in str(text)).split())
+def make_printable(text: object) -> str:
+    """The text on one line, without control characters that a terminal would obey."""
+    printable = "".join(char if char.isprintable() else " " for char in str(text))
+    return " ".join(printable.split())
 
 
-def _apart(model: Model, others: Sequence[Model]) -> str:
-    parts = ["chat template"] * (model.chat and not all(other.chat for other in others))
-    parts += [model.precision] * any(model.precision not in ("", other.precision) for other in others)
+def _parse_arguments(model_args: Any) -> dict[str, Any]:
+    """lm-eval records them as it got them: as "a=1,b=2", or as a dictionary."""
+    if isinstance(model_args, str):
+        return dict(re.findall(r"([^,=]+)=([^,]*)", model_args))
+    return dict(model_args)
+
+
+def _make_label(back_end: str, weight_names: Sequence[str]) -> str:
+    weights = " + ".join(map(_shorten_path, weight_names))
+    if back_end in _LABEL_TEMPLATES:
+        return _LABEL_TEMPLATES[back_end].format(weights).strip()
+    return (weights or back_end).strip()
+
+
+def _find_precision(config: Mapping[str, Any], arguments: Mapping[str, Any]) -> str:
+    for bits in (4, 8):
+        if arguments.get(f"load_in_{bits}bit"):
+            return f"{bits}-bit"
+    return str(config.get("model_dtype") or arguments.get("dtype") or "").removeprefix("torch.")
+
+
+def _describe_what_differs(model: Model, others: Sequence[Model]) -> str:
+    """A suffix for the row's name, such as " (chat template)"."""
+    parts = []
+    if model.chat and not all(other.chat for other in others):
+        parts.append("chat template")
+    if model.precision and any(other.precision != model.precision for other in others):
+        parts.append(model.precision)
     return f" ({', '.join(parts)})" if parts else ""
 
 
-def _common(labels: Sequence[str]) -> str:
-    """`mem-1` and `mem-2` give `mem-*`."""
+def _merge_labels(labels: Sequence[str]) -> str:
+    """`mem-1` and `mem-2` give `mem-*`. Labels that differ in more than their last number give the first by name."""
     if len(set(labels)) == 1:
         return labels[0]
-    shapes = {re.sub(r"\d+(?=\D*$)", "*", label) for label in labels}
-    return shapes.pop() if len(shapes) == 1 else min(labels)
+    patterns = {re.sub(r"\d+(?=\D*$)", "*", label) for label in labels}
+    return patterns.pop() if len(patterns) == 1 else min(labels)
 
 
-def _short(name: str) -> str:
-    """A folder without the path to it. A hub name stays whole."""
-    return Path(name).name or name if name.startswith(("/", ".", "~")) or name.count("/") > 1 or ":\\" in name else name
+def _shorten_path(name: str) -> str:
+    """A folder's last name. A hub name, such as org/model, stays as it is."""
+    is_path = name.startswith(("/", ".", "~")) or name.count("/") > 1 or ":\\" in name
+    if is_path and Path(name).name:
+        return Path(name).name
+    return name

@@ -17,18 +17,24 @@ _MARKS = {
     "leaderboard.md": b"A rank is the range of places that paired tests leave open",
     "leaderboard.tex": b"A rank is the range of places that paired tests leave open",
 }
-"""What tells a file of ours where no checksum was recorded."""
+"""Text that each file of ours contains, by which it is known even without a recorded checksum."""
 
 
-def results_folder(output: Path, apart: bool = False) -> Path:
-    """Where `ce-eval run` keeps its results: in the output, or beside one that was ever built to be published."""
+def find_results_folder(output: Path, outside: bool = False) -> Path:
+    """Where `ce-eval run` keeps its results: in the output folder, or beside it in <output>-runs.
+
+    They are beside it if `outside` asks for that, or if an earlier run put them there.
+    """
     resolved = output.resolve()
     beside = resolved.with_name(f"{resolved.name}-runs") if resolved.name else output
-    return beside if apart or ((beside / MANIFEST).exists() and not (output / MANIFEST).exists()) else output
+    if outside or ((beside / MANIFEST).exists() and not (output / MANIFEST).exists()):
+        return beside
+    return output
 
 
-def require_ours(output: Path) -> None:
-    recorded = _checksums(output)
+def require_safe_to_replace(output: Path) -> None:
+    """Refuse a folder whose leaderboard files were written by another program, or edited."""
+    recorded = _read_checksums(output)
     problems = []
     for name, mark in _MARKS.items():
         if not (output / name).exists():
@@ -42,36 +48,40 @@ def require_ours(output: Path) -> None:
 
 
 def require_no_third_party_samples(output: Path) -> None:
-    """They would be published with the page."""
-    if samples := {*output.rglob("samples_*.jsonl")}:
-        others = samples - {run.samples for run in read_folder(output, []) if run.bundled}
-        if others:
-            raise InputError(
-                f"{min(others)} may hold third-party text, and would be published with the page. "
-                "With --no_third_party_text, choose an --output that has no samples"
-            )
+    """Samples in the output folder would be published with the page."""
+    samples = set(output.rglob("samples_*.jsonl"))
+    if not samples:
+        return
+    of_bundled_data = {run.samples for run in read_folder(output, notes=[]) if run.bundled}
+    if third_party := samples - of_bundled_data:
+        raise InputError(
+            f"{min(third_party)} may hold third-party text, and would be published with the page. "
+            "With --no_third_party_text, choose an --output that has no samples"
+        )
 
 
-def write(output: Path, data: Mapping[str, Any], texts: Mapping[str, str]) -> None:
-    """Until all are written, the record admits each file's old content too, so a killed run blocks no later one."""
+def write_files(output: Path, data: Mapping[str, Any], texts: Mapping[str, str]) -> None:
+    """Write `texts` by file name, and `data` to the record, which also has their checksums.
+
+    Until all are written, the record lists the old checksums too, so that a killed run blocks no later one.
+    """
     contents = {name: text.encode() for name, text in texts.items()}
     new = {name: [_checksum(content)] for name, content in contents.items()}
     old = {name: [_checksum((output / name).read_bytes())] for name in contents if (output / name).exists()}
-    steps = [
-        (_RECORD, _record(data, {name: new[name] + old.get(name, []) for name in new})),
-        *contents.items(),
-        (_RECORD, _record(data, new)),
-    ]
-    for name, content in steps:
+    _write_record(output, data, {name: new[name] + old.get(name, []) for name in new})
+    for name, content in contents.items():
         with write_atomically(output / name) as draft:
             draft.write_bytes(content)
+    _write_record(output, data, new)
 
 
-def _record(data: Mapping[str, Any], checksums: Mapping[str, list[str]]) -> bytes:
-    return (json.dumps({**data, "files": checksums}, ensure_ascii=False) + "\n").encode()
+def _write_record(output: Path, data: Mapping[str, Any], checksums: Mapping[str, list[str]]) -> None:
+    content = (json.dumps({**data, "files": checksums}, ensure_ascii=False) + "\n").encode()
+    with write_atomically(output / _RECORD) as draft:
+        draft.write_bytes(content)
 
 
-def _checksums(output: Path) -> dict[str, list[str]]:
+def _read_checksums(output: Path) -> dict[str, list[str]]:
     file = output / _RECORD
     if not file.exists():
         return {}
@@ -85,5 +95,5 @@ def _checksums(output: Path) -> dict[str, list[str]]:
 
 
 def _checksum(content: bytes) -> str:
-    """git may change a file's line ends."""
+    """It ignores the kind of line ending, which git may change."""
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]

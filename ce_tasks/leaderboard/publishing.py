@@ -19,28 +19,31 @@ _PAGE = Path(__file__).parent / "page"
 
 
 def publish(results: Path, output: Path, third_party_text: bool = True) -> None:
-    outputs.require_ours(output)
+    outputs.require_safe_to_replace(output)
     if not third_party_text:
         outputs.require_no_third_party_samples(output)
-    board, items = build(outputs.results_folder(results), third_party_text)
-    data = {"format": FORMAT, **asdict(board), "papers": [table._asdict() for table in tables.published(board)]}
+    board, items = build(outputs.find_results_folder(results), third_party_text)
+    papers = [table._asdict() for table in tables.make_published_tables(board)]
+    data = {"format": FORMAT, **asdict(board), "papers": papers}
     texts = {
-        "leaderboard.csv": delimited_text(tables.records(board)),
-        "leaderboard.md": tables.markdown(board),
-        "leaderboard.tex": tables.latex(board),
-        "index.html": _page(data | {"remarks": tables.remarks(board)}, items, third_party_text),
+        "leaderboard.csv": delimited_text(tables.list_scores(board)),
+        "leaderboard.md": tables.render_markdown(board),
+        "leaderboard.tex": tables.render_latex(board),
+        "index.html": _render_page(data | {"remarks": tables.list_remarks(board)}, items, third_party_text),
     }
-    outputs.write(output, data, texts)
-    tables.show(board)
+    outputs.write_files(output, data, texts)
+    tables.print_tables(board)
     print(f"The page is {output / 'index.html'}", file=sys.stderr)
 
 
-def _page(data: dict[str, Any], items: list[str], third_party_text: bool) -> str:
-    template, style, *scripts = (
-        (_PAGE / name).read_text(encoding="utf-8")
-        for name in ("page.html", "page.css", "parts.js", "items.js", "page.js")
-    )
-    script = "\n".join(scripts)
+def _read_page_file(name: str) -> str:
+    return (_PAGE / name).read_text(encoding="utf-8")
+
+
+def _render_page(data: dict[str, Any], items: list[str], third_party_text: bool) -> str:
+    template, style = _read_page_file("page.html"), _read_page_file("page.css")
+    script = "\n".join(_read_page_file(name) for name in ("parts.js", "items.js", "page.js"))
+    # The page's content security policy lets only the script with this hash run.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment = Environment(autoescape=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

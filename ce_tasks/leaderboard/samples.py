@@ -11,7 +11,7 @@ import numpy as np
 from ce_tasks.errors import InputError
 from ce_tasks.harness import yesno
 from ce_tasks.leaderboard.migrations import upgrade_written_answers
-from ce_tasks.leaderboard.models import plain
+from ce_tasks.leaderboard.models import make_printable
 from ce_tasks.leaderboard.runs import Run
 from ce_tasks.stats.intervals import Estimate
 
@@ -19,7 +19,7 @@ _SIGNS = {True: 1, False: -1, None: 0}
 
 
 class GradedAnswer(NamedTuple):
-    """To an item that is not yes-or-no."""
+    """A model's answer to an item that is not yes-or-no."""
 
     text: str
     score: float
@@ -33,42 +33,53 @@ class Samples:
     ids: tuple[int, ...]
     """Which of the split's documents they are."""
     docs: Sequence[bytes]
-    """As JSON. One run's serve the whole column, since all are in the order of the benchmark's `key`."""
+    """As JSON, sorted by the benchmark's `key`, so that every run of a column has them in the same order."""
     estimates: Mapping[str, Estimate]
     answers: Any
     """GradedAnswers or, for yes-or-no items, an array of scores. A written Yes is 1, No is -1 and neither is 0."""
     answered: float
     """The share of items with an answer that could be read, or with a score that is a number."""
 
-    def same_answers(self, other: "Samples") -> bool:
-        """But for the rounding that a batch size or a back end brings."""
+    def has_same_answers(self, other: "Samples") -> bool:
+        """Scores may differ by the rounding error that another batch size or back end brings."""
         if isinstance(self.answers, np.ndarray):
             return bool(np.abs(self.answers - other.answers).max(initial=0) < 1e-3)
-        return all(ours.text == theirs.text for ours, theirs in zip(self.answers, other.answers, strict=True))
+        return all(first.text == second.text for first, second in zip(self.answers, other.answers, strict=True))
 
 
 def read_samples(run: Run) -> Samples:
-    """They must give the very scores of the results file."""
+    """An InputError says that they are damaged, or do not give the scores of the results file."""
     try:
         ids, docs, rows = _read_rows(run)
-        estimates = {
-            name: statistic([seen for row in rows if (seen := getattr(row, name)) is not None])
-            for name, statistic in run.metrics.items()
-        }
-        for name, estimate in estimates.items():
-            if abs((estimate.value or 0) - (run.scores.get(name, Estimate()).value or 0)) > 1e-9:
-                raise ValueError(f"it gives another {name} than the results file")
-        answers, answered = _yes_or_no_answers(run, rows) if run.benchmark.yes_or_no else _graded_answers(run, rows)
+        estimates = _recompute_scores(run, rows)
+        _require_reported_scores(run, estimates)
+        read_answers = _read_yes_or_no_answers if run.benchmark.yes_or_no else _read_graded_answers
+        answers, answered = read_answers(run, rows)
     except OSError as error:
         raise InputError(error.strerror) from None
     except (msgspec.MsgspecError, ValueError, TypeError, IndexError, RecursionError) as error:
-        raise InputError(plain(error)[:100]) from None
+        raise InputError(make_printable(error)[:100]) from None
     return Samples(ids, docs, estimates, answers, sum(answered) / len(answered))
+
+
+def _recompute_scores(run: Run, rows: Sequence[Any]) -> dict[str, Estimate]:
+    estimates = {}
+    for name, statistic in run.metrics.items():
+        observations = (getattr(row, name) for row in rows)
+        estimates[name] = statistic([observation for observation in observations if observation is not None])
+    return estimates
+
+
+def _require_reported_scores(run: Run, estimates: Mapping[str, Estimate]) -> None:
+    for name, estimate in estimates.items():
+        reported = run.scores.get(name, Estimate())
+        if abs((estimate.value or 0) - (reported.value or 0)) > 1e-9:
+            raise ValueError(f"it gives another {name} than the results file")
 
 
 def _read_rows(run: Run) -> tuple[tuple[int, ...], list[bytes], list[Any]]:
     """The ids in rising order, then the documents and the rows in the order of their keys."""
-    decode_row = _row_decoder(*dict.fromkeys([*run.metrics, run.benchmark.answered_metric])).decode
+    decode_row = _make_row_decoder(*dict.fromkeys([*run.metrics, run.benchmark.answered_metric])).decode
     rows, docs = {}, {}
     with run.samples.open("rb", buffering=2**20) as file:
         for row in map(decode_row, file):
@@ -78,38 +89,41 @@ def _read_rows(run: Run) -> tuple[tuple[int, ...], list[bytes], list[Any]]:
         raise ValueError(f"it has {len(rows)} of {run.documents} {run.benchmark.documents}")
     ids = tuple(sorted(rows))
     # 0.2.0 logged the ids of --samples in another order than their documents, so ids cannot pair two runs.
-    key_of = _key_decoder(*run.benchmark.key).decode
+    key_of = _make_key_decoder(*run.benchmark.key).decode
     order = sorted(ids, key=lambda index: key_of(docs[index]))
     return ids, [docs[index] for index in order], [rows[index] for index in order]
 
 
 @cache
-def _row_decoder(*metrics: str) -> Any:
-    """It skips the prompts, which are most of a file."""
+def _make_row_decoder(*metrics: str) -> Any:
+    """The decoder skips the prompts, which are most of a file."""
     fields: list[Any] = [("doc_id", int), ("doc", msgspec.Raw), ("filtered_resps", list)]
     fields += [(name, list | None, None) for name in metrics]
     return msgspec.json.Decoder(msgspec.defstruct("Sample", fields, gc=False))
 
 
 @cache
-def _key_decoder(*names: str) -> Any:
+def _make_key_decoder(*names: str) -> Any:
     return msgspec.json.Decoder(msgspec.defstruct("Key", [(name, str) for name in names], order=True))
 
 
-def _yes_or_no_answers(run: Run, rows: Sequence[Any]) -> tuple[Any, list[bool]]:
+def _read_yes_or_no_answers(run: Run, rows: Sequence[Any]) -> tuple[Any, list[bool]]:
+    """Each item's score, and whether it has an answer."""
     if run.written:
-        said = [answer for row in rows for answer in upgrade_written_answers(row.answered, row.filtered_resps)]
-        return np.array([_SIGNS[answer] for answer in said]), [answer is not None for answer in said]
+        answers = [answer for row in rows for answer in upgrade_written_answers(row.answered, row.filtered_resps)]
+        return np.array([_SIGNS[answer] for answer in answers]), [answer is not None for answer in answers]
     loglikelihoods = [float(pair[0]) for row in rows for pair in row.filtered_resps]
     return np.array(yesno.differences(loglikelihoods)), yesno.are_numbers(loglikelihoods)
 
 
-def _graded_answers(run: Run, rows: Sequence[Any]) -> tuple[list[GradedAnswer], list[bool]]:
+def _read_graded_answers(run: Run, rows: Sequence[Any]) -> tuple[list[GradedAnswer], list[bool]]:
+    """Each item's answer, and whether it could be read."""
     first_metric = next(iter(run.metrics))
     answers = []
     for row in rows:
         text = str(row.filtered_resps[0] if run.written else row.filtered_resps)
-        top, bottom, *_ = getattr(row, first_metric)
+        numerator, denominator, *_ = getattr(row, first_metric)
+        score = numerator / denominator if denominator else 1
         answered = run.benchmark.upgrade_answered(getattr(row, run.benchmark.answered_metric) or [1, 1], text)
-        answers.append(GradedAnswer(text, top / bottom if bottom else 1, answered))
+        answers.append(GradedAnswer(text, score, answered))
     return answers, [bool(answer.answered[0]) for answer in answers]

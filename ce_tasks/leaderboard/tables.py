@@ -10,7 +10,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from ce_tasks.harness.benchmark import all_benchmarks
-from ce_tasks.leaderboard.board import Board, Row, Score
+from ce_tasks.leaderboard.records import Board, Column, Row, Score
 
 LEGEND = (
     "Scores are in points, ± half of the 95% interval. A rank is the range of places that paired tests leave open, "
@@ -19,6 +19,12 @@ LEGEND = (
 CAUTION = "Measured on other data, which was not published, so not comparable with the scores above."
 TRAINED = "† Trained on the definitions of the benchmark's concepts."
 
+_LEFT_ALIGNED = ("Model", "Setup")
+_MARKDOWN_MARKUP = re.compile(
+    r"[\\`*\[\]<>|&~$#!@]"
+    r"|(?<![^\W_])_|_(?![^\W_])"  # An underscore is markup unless it is between letters or digits.
+    r"|:(?=/)"  # It would make a link of a URL.
+)
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -32,7 +38,7 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "†": r"$\dagger$",
     "–": "--",
 }
-_FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+_FIT_TO_PAGE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 """Shrinks a table that is wider than the page."""
 
 
@@ -43,112 +49,176 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def ours(board: Board) -> Iterator[Table]:
+def make_result_tables(board: Board) -> Iterator[Table]:
+    """A table for each column."""
     for column in board.columns:
-        setting = ", ".join(f"{name} {value}" for name, value in column.setting.items())
-        rows = [
-            [_name(board, row), _rank(row.scores[column.metrics[0]]), *map(_cell, row.scores.values()), row.setup]
-            for row in column.rows
-        ]
-        yield Table(
-            column.title, f"{setting}.", ["Model", f"Rank by {column.metrics[0]}", *column.metrics, "Setup"], rows
-        )
+        first_metric = column.metrics[0]
+        header = ["Model", f"Rank by {first_metric}", *column.metrics, "Setup"]
+        rows = []
+        for row in column.rows:
+            scores = [_format_score(score) for score in row.scores.values()]
+            rows.append([_format_name(board, row), _format_rank(row.scores[first_metric]), *scores, row.setup])
+        yield Table(column.title, ", ".join(_list_settings(column)) + ".", header, rows)
 
 
-def published(board: Board) -> list[Table]:
+def make_published_tables(board: Board) -> list[Table]:
     """The papers' own figures, which are never put in one table with ours."""
-    shown = {column.family for column in board.columns}
-    figures = (benchmark.published for name, benchmark in all_benchmarks().items() if name in shown)
-    return [Table(one.title, CAUTION, one.header, one.rows) for one in figures if one]
+    on_board = {column.family for column in board.columns}
+    papers = [benchmark.published for name, benchmark in all_benchmarks().items() if name in on_board]
+    return [Table(paper.title, CAUTION, paper.header, paper.rows) for paper in papers if paper]
 
 
-def remarks(board: Board) -> list[str]:
-    return [LEGEND, *[TRAINED] * bool(board.trained), *board.notes]
+def list_remarks(board: Board) -> list[str]:
+    return [*_list_legends(board), *board.notes]
 
 
-def records(board: Board) -> list[dict[str, Any]]:
-    """A row for each score, from 0 to 1."""
-    return [
-        {
-            "task": column.title,
-            "model": row.model,
-            "metric": metric,
-            "value": score and score.value,
-            "low": None if not score or score.margin is None else max(0.0, score.value - score.margin),
-            "high": None if not score or score.margin is None else min(1.0, score.value + score.margin),
-            "best_rank": score and score.rank and score.rank[0],
-            "worst_rank": score and score.rank and score.rank[1],
-            "seeds": row.seeds,
-            "trained_on_concepts": row.model in board.trained,
-            "setup": row.setup,
-            "setting": [f"{name} {value}" for name, value in column.setting.items()],
-            "answered": row.answered,
-        }
-        for column in board.columns
-        for row in column.rows
-        for metric, score in row.scores.items()
+def list_scores(board: Board) -> list[dict[str, Any]]:
+    """The rows of the CSV file: one for each score, from 0 to 1."""
+    records = []
+    for column in board.columns:
+        for row in column.rows:
+            for metric, score in row.scores.items():
+                records.append(
+                    {
+                        "task": column.title,
+                        "model": row.model,
+                        "metric": metric,
+                        **_make_score_fields(score),
+                        "seeds": row.seeds,
+                        "trained_on_concepts": row.model in board.trained,
+                        "setup": row.setup,
+                        "setting": _list_settings(column),
+                        "answered": row.answered,
+                    }
+                )
+    return records
+
+
+def render_markdown(board: Board) -> str:
+    blocks = [
+        "# Leaderboard",
+        "\n".join(f"- {_escape_markdown(remark)}" for remark in list_remarks(board)),
+        *(_render_markdown_table(table, heading="##") for table in make_result_tables(board)),
+        "## The papers' figures",
+        *(_render_markdown_table(table, heading="###") for table in make_published_tables(board)),
     ]
+    return "\n\n".join(blocks) + "\n"
 
 
-def markdown(board: Board) -> str:
-    def text(raw: str) -> str:
-        return re.sub(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=/)", r"\\\g<0>", raw)
-
-    def table(own: Table, level: str) -> str:
-        lines = [f"| {' | '.join(map(text, cells))} |" for cells in (own.header, *own.rows)]
-        lines.insert(1, "|" + "".join({"l": "---|", "r": "--:|"}[side] for side in _sides(own.header)))
-        return "\n".join([f"{level} {text(own.title)}", "", text(own.caption), "", *lines])
-
-    parts = ["# Leaderboard", "\n".join(f"- {text(line)}" for line in remarks(board))]
-    parts += [table(one, "##") for one in ours(board)]
-    return "\n\n".join([*parts, "## The papers' figures", *(table(one, "###") for one in published(board))]) + "\n"
+def render_latex(board: Board) -> str:
+    legend = " ".join(_list_legends(board))
+    comments = [r"Needs \usepackage{booktabs,graphicx}.", *board.notes]
+    blocks = [
+        "\n".join(f"% {comment}" for comment in comments),
+        *(_render_latex_table(table, legend) for table in make_result_tables(board)),
+        *(_render_latex_table(table) for table in make_published_tables(board)),
+    ]
+    return "\n\n".join(blocks) + "\n"
 
 
-def latex(board: Board) -> str:
-    def text(raw: str) -> str:
-        return "".join(_LATEX.get(char, char) for char in raw)
-
-    def table(own: Table, legend: str = "") -> str:
-        header, *rows = (" & ".join(map(text, cells)) + r" \\" for cells in (own.header, *own.rows))
-        caption = text(f"{own.title}. {own.caption} {legend}".strip())
-        opening = [r"\begin{table*}", r"\centering\small\setlength{\tabcolsep}{4pt}", _FITTED]
-        opening += [rf"\begin{{tabular}}{{{_sides(own.header)}}}", r"\toprule"]
-        closing = [r"\bottomrule", r"\end{tabular}}", rf"\caption{{{caption}}}", r"\end{table*}"]
-        return "\n".join([*opening, header, r"\midrule", *rows, *closing])
-
-    legend = " ".join([LEGEND, *[TRAINED] * bool(board.trained)])
-    head = "\n".join([r"% Needs \usepackage{booktabs,graphicx}.", *(f"% {note}" for note in board.notes)])
-    return "\n\n".join([head, *(table(one, legend) for one in ours(board)), *map(table, published(board))]) + "\n"
-
-
-def show(board: Board) -> None:
+def print_tables(board: Board) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 200
-    for own in ours(board):
-        table = RichTable(title=Text(own.title, "bold"), title_justify="left", box=SIMPLE_HEAD, collapse_padding=True)
-        for name, side in zip(own.header, _sides(own.header), strict=True):
-            table.add_column(Text(name), justify="left" if side == "l" else "right", overflow="fold")
-        for cells in own.rows:
-            table.add_row(*map(Text, cells))
-        console.print(table)
-    for line in remarks(board):
-        console.print(Text(line), soft_wrap=True)
+    for table in make_result_tables(board):
+        shown = RichTable(title=Text(table.title, "bold"), title_justify="left", box=SIMPLE_HEAD, collapse_padding=True)
+        for name in table.header:
+            shown.add_column(Text(name), justify="left" if name in _LEFT_ALIGNED else "right", overflow="fold")
+        for cells in table.rows:
+            shown.add_row(*map(Text, cells))
+        console.print(shown)
+    for remark in list_remarks(board):
+        console.print(Text(remark), soft_wrap=True)
 
 
-def _sides(header: Sequence[str]) -> str:
-    return "".join("l" if name in ("Model", "Setup") else "r" for name in header)
+def _render_markdown_table(table: Table, heading: str) -> str:
+    def render_row(cells: Sequence[str]) -> str:
+        return f"| {' | '.join(map(_escape_markdown, cells))} |"
+
+    alignments = "|".join("---" if name in _LEFT_ALIGNED else "--:" for name in table.header)
+    lines = [
+        f"{heading} {_escape_markdown(table.title)}",
+        "",
+        _escape_markdown(table.caption),
+        "",
+        render_row(table.header),
+        f"|{alignments}|",
+        *map(render_row, table.rows),
+    ]
+    return "\n".join(lines)
 
 
-def _name(board: Board, row: Row) -> str:
-    return row.model + " †" * (row.model in board.trained) + f" ({row.seeds} seeds)" * (row.seeds > 1)
+def _render_latex_table(table: Table, legend: str = "") -> str:
+    def render_row(cells: Sequence[str]) -> str:
+        return " & ".join(map(_escape_latex, cells)) + r" \\"
+
+    alignments = "".join("l" if name in _LEFT_ALIGNED else "r" for name in table.header)
+    caption = _escape_latex(f"{table.title}. {table.caption} {legend}".strip())
+    lines = [
+        r"\begin{table*}",
+        r"\centering\small\setlength{\tabcolsep}{4pt}",
+        _FIT_TO_PAGE,
+        r"\begin{tabular}{" + alignments + "}",
+        r"\toprule",
+        render_row(table.header),
+        r"\midrule",
+        *map(render_row, table.rows),
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\caption{" + caption + "}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines)
 
 
-def _cell(score: Score | None) -> str:
+def _escape_markdown(text: str) -> str:
+    return _MARKDOWN_MARKUP.sub(r"\\\g<0>", text)
+
+
+def _escape_latex(text: str) -> str:
+    return "".join(_LATEX.get(char, char) for char in text)
+
+
+def _list_legends(board: Board) -> list[str]:
+    return [LEGEND, TRAINED] if board.trained else [LEGEND]
+
+
+def _list_settings(column: Column) -> list[str]:
+    return [f"{name} {value}" for name, value in column.setting.items()]
+
+
+def _make_score_fields(score: Score | None) -> dict[str, float | None]:
+    fields: dict[str, float | None] = dict.fromkeys(["value", "low", "high", "best_rank", "worst_rank"])
+    if score is None:
+        return fields
+    fields["value"] = score.value
+    if score.margin is not None:
+        fields["low"] = max(0.0, score.value - score.margin)
+        fields["high"] = min(1.0, score.value + score.margin)
+    if score.rank:
+        fields["best_rank"], fields["worst_rank"] = score.rank
+    return fields
+
+
+def _format_name(board: Board, row: Row) -> str:
+    name = row.model
+    if row.model in board.trained:
+        name += " †"
+    if row.seeds > 1:
+        name += f" ({row.seeds} seeds)"
+    return name
+
+
+def _format_score(score: Score | None) -> str:
     if score is None:
         return "N/A"
-    return f"{100 * score.value:.1f}" + ("" if score.margin is None else f" ± {100 * score.margin:.1f}")
+    if score.margin is None:
+        return f"{100 * score.value:.1f}"
+    return f"{100 * score.value:.1f} ± {100 * score.margin:.1f}"
 
 
-def _rank(score: Score | None) -> str:
-    return "–".join(map(str, dict.fromkeys(score.rank))) if score and score.rank else "N/A"
+def _format_rank(score: Score | None) -> str:
+    if score is None or not score.rank:
+        return "N/A"
+    best, worst = score.rank
+    return str(best) if best == worst else f"{best}–{worst}"

@@ -1,13 +1,13 @@
-"""95% intervals, paired differences and ranks. A side is one estimate for each seed of a recipe."""
+"""95% intervals, paired differences and ranks. A model is given as one estimate for each of its seeds."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from ce_tasks.stats.intervals import Estimate, spread
+from ce_tasks.stats.intervals import Estimate, Floats, jackknife_stderr
 
 ALPHA = 0.05
 
@@ -15,77 +15,99 @@ ALPHA = 0.05
 class Interval(NamedTuple):
     value: float
     margin: float | None = None
+    """Half of the interval's width."""
     p: float | None = None
-    """For a difference: two-sided, against none."""
+    """For a difference: the two-sided p-value of the hypothesis that it is 0."""
 
 
-def level(seeds: Sequence[Estimate], clusters: float = 0) -> Interval | None:
+class _VarianceComponent(NamedTuple):
+    variance: float
+    degrees_of_freedom: float
+
+
+def mean_interval(seeds: Sequence[Estimate], clusters: float = 0) -> Interval | None:
     """The mean over seeds. Estimates that have a standard error but no replicates need the number of `clusters`."""
     if any(seed.value is None for seed in seeds):
         return None
-    value = float(np.mean(_values(seeds)))
-    if (replicates := _replicates(seeds)) is not None:
-        stderr, clusters = spread(replicates), min(seed.clusters for seed in seeds)
+    value = float(np.mean(_list_values(seeds)))
+    replicates = _average_replicates(seeds)
+    if replicates is not None:
+        stderr = jackknife_stderr(replicates)
+        clusters = min(seed.clusters for seed in seeds)
     elif clusters > 1 and all(seed.stderr is not None for seed in seeds):
         stderr = float(np.mean([seed.stderr or 0.0 for seed in seeds]))
     else:
         return Interval(value)
-    return Interval(value, _tested(value, stderr, clusters, seeds).margin)
+    return Interval(value, _run_t_test(value, stderr, clusters, [seeds]).margin)
 
 
-def difference(first: Sequence[Estimate], second: Sequence[Estimate]) -> Interval | None:
-    """Paired: each cluster is left out of both sides at once."""
-    ours, theirs = _replicates(first), _replicates(second)
-    if ours is None or theirs is None or len(ours) != len(theirs):
+def paired_difference(first: Sequence[Estimate], second: Sequence[Estimate]) -> Interval | None:
+    """First less second. The jackknife leaves each cluster out of both at once. None if they cannot be paired."""
+    first_replicates, second_replicates = _average_replicates(first), _average_replicates(second)
+    if first_replicates is None or second_replicates is None or len(first_replicates) != len(second_replicates):
         return None
-    value = float(np.mean(_values(first)) - np.mean(_values(second)))
-    found = _tested(value, spread(ours - theirs), min(seed.clusters for seed in (*first, *second)), first, second)
+    value = float(np.mean(_list_values(first)) - np.mean(_list_values(second)))
+    stderr = jackknife_stderr(first_replicates - second_replicates)
+    clusters = min(seed.clusters for seed in (*first, *second))
+    difference = _run_t_test(value, stderr, clusters, [first, second])
     # No test on the clusters can show less than the chance that all of them lean one way.
-    return found._replace(p=max(found.p or 0.0, 2.0 ** (1 - len(ours))))
+    smallest_p = 2.0 ** (1 - len(first_replicates))
+    return difference._replace(p=max(difference.p or 0.0, smallest_p))
 
 
-def holm(chances: Sequence[float]) -> list[float]:
-    """p-values adjusted for being tested together."""
-    order = np.argsort(chances)
-    adjusted = np.maximum.accumulate(np.array(chances)[order] * np.arange(len(order), 0, -1))
-    return list(adjusted.clip(max=1)[np.argsort(order)].tolist())
+def adjust_by_holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down correction for multiple tests. The p-values keep their order."""
+    rising = np.argsort(p_values)
+    tests_left = np.arange(len(rising), 0, -1)
+    adjusted = np.maximum.accumulate(np.array(p_values)[rising] * tests_left).clip(max=1)
+    return list(adjusted[np.argsort(rising)].tolist())
 
 
-def differences(sides: Mapping[str, Sequence[Estimate]]) -> dict[tuple[str, str], Interval]:
-    """Every pair that can be tested, with Holm's p."""
-    pairs = {pair: found for pair in combinations(sides, 2) if (found := difference(sides[pair[0]], sides[pair[1]]))}
-    adjusted = holm([found.p or 0.0 for found in pairs.values()])
-    return {pair: found._replace(p=p) for (pair, found), p in zip(pairs.items(), adjusted, strict=True)}
+def compare_all_pairs(models: Mapping[str, Sequence[Estimate]]) -> dict[tuple[str, str], Interval]:
+    """The difference of every pair that can be tested, with its p-value after Holm's correction."""
+    differences = {}
+    for first, second in combinations(models, 2):
+        if difference := paired_difference(models[first], models[second]):
+            differences[first, second] = difference
+    adjusted = adjust_by_holm([difference.p or 0.0 for difference in differences.values()])
+    return {pair: differences[pair]._replace(p=p) for pair, p in zip(differences, adjusted, strict=True)}
 
 
-def ranks(pairs: Mapping[tuple[str, str], Interval]) -> dict[str, list[int]]:
-    """The best and the worst place that each may hold, given those that are shown to be above and below it."""
-    names = {name for pair in pairs for name in pair}
-    places = {name: [1, len(names)] for name in names}
-    for pair, found in pairs.items():
-        if found.p is not None and found.p < ALPHA:
-            winner, loser = pair if found.value > 0 else pair[::-1]
-            places[winner][1] -= 1
-            places[loser][0] += 1
-    return places
+def rank_ranges(differences: Mapping[tuple[str, str], Interval]) -> dict[str, list[int]]:
+    """Each model's [best, worst] possible rank, given the models that are significantly above and below it."""
+    names = {name for pair in differences for name in pair}
+    best, worst = dict.fromkeys(names, 1), dict.fromkeys(names, len(names))
+    for (first, second), difference in differences.items():
+        if difference.p is not None and difference.p < ALPHA:
+            winner, loser = (first, second) if difference.value > 0 else (second, first)
+            worst[winner] -= 1
+            best[loser] += 1
+    return {name: [best[name], worst[name]] for name in names}
 
 
-def _tested(value: float, stderr: float, clusters: float, *sides: Sequence[Estimate]) -> Interval:
-    """The variance over clusters plus that of each side's mean over seeds, with Welch's degrees of freedom."""
-    parts = [(stderr**2, clusters - 1)]
-    parts += [(float(np.var(_values(side), ddof=1)) / len(side), len(side) - 1) for side in sides if len(side) > 1]
-    variance = sum(part for part, _ in parts)
+def _run_t_test(value: float, stderr: float, clusters: float, models: Sequence[Sequence[Estimate]]) -> Interval:
+    """Welch's test. The variance is that over clusters, plus that of each model's mean over its seeds."""
+    components = [_VarianceComponent(stderr**2, clusters - 1)]
+    for seeds in models:
+        if len(seeds) > 1:
+            variance_of_mean = float(np.var(_list_values(seeds), ddof=1)) / len(seeds)
+            components.append(_VarianceComponent(variance_of_mean, len(seeds) - 1))
+    variance = sum(component.variance for component in components)
     if variance < 1e-24:
-        return Interval(value, 0.0, float(abs(value) < 1e-12))
-    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
-    p = 2 * float(stdtr(freedom, -abs(value) / variance**0.5))
-    return Interval(value, float(stdtrit(freedom, 1 - ALPHA / 2) * variance**0.5), p)
+        return Interval(value, margin=0.0, p=1.0 if abs(value) < 1e-12 else 0.0)
+    degrees_of_freedom = variance**2 / sum(part.variance**2 / part.degrees_of_freedom for part in components)
+    total_stderr = variance**0.5
+    # stdtr is the distribution function of Student's t, and stdtrit is its inverse.
+    margin = float(stdtrit(degrees_of_freedom, 1 - ALPHA / 2) * total_stderr)
+    p = 2 * float(stdtr(degrees_of_freedom, -abs(value) / total_stderr))
+    return Interval(value, margin, p)
 
 
-def _values(seeds: Sequence[Estimate]) -> list[float]:
+def _list_values(seeds: Sequence[Estimate]) -> list[float]:
     return [seed.value or 0.0 for seed in seeds]
 
 
-def _replicates(seeds: Sequence[Estimate]) -> Any:
-    own = [seed.replicates for seed in seeds if seed.replicates is not None]
-    return np.mean(own, axis=0) if len(own) == len(seeds) else None
+def _average_replicates(seeds: Sequence[Estimate]) -> Floats | None:
+    """None unless every seed has replicates."""
+    replicates = [seed.replicates for seed in seeds if seed.replicates is not None]
+    return np.mean(replicates, axis=0) if len(replicates) == len(seeds) else None

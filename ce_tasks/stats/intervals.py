@@ -8,79 +8,102 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Contrast = Sequence[Sequence[float]]
-"""One cluster's scores: those of its positives, then those of its negatives."""
+"""One cluster's scores: those of its positives, then those of its negatives. Logged samples give plain lists."""
 
 
 class Estimate(NamedTuple):
-    """None stands for what the sample cannot define."""
+    """A statistic and its uncertainty. A field is None if the sample is too small to define it."""
 
     value: float | None = None
     stderr: float | None = None
     replicates: Floats | None = None
     """The value without each cluster in turn."""
     clusters: float = 0
-    """Their effective number, which sets an interval's degrees of freedom."""
+    """The effective number of clusters, which sets an interval's degrees of freedom."""
 
 
 def effective_number(sizes: Sequence[float] | Floats) -> float:
     """How many equal clusters would give as steady a variance as these (Satterthwaite's approximation)."""
-    shares = np.square(sizes, dtype=float)
-    return max(float(shares.sum() ** 2 / np.square(shares).sum()), min(2, len(sizes)))
+    variances = np.square(sizes, dtype=float)
+    effective = float(variances.sum() ** 2 / np.square(variances).sum())
+    return max(effective, min(2, len(sizes)))  # Two clusters or more always leave one degree of freedom.
 
 
-def spread(replicates: Floats) -> float:
-    """The jackknife's standard error."""
+def jackknife_stderr(replicates: Floats) -> float:
     return float(np.sqrt((len(replicates) - 1) * replicates.var()))
 
 
-def _jackknife(top: float, bottom: float, tops: Floats, bottoms: Floats, empty: float | None = None) -> Estimate:
-    """top / bottom, given what is left of both without each cluster. `empty` is the value of 0 / 0."""
-    if bottom == 0:
-        return Estimate(empty)
-    value = float(top / bottom)
-    if len(tops) < 2 or (empty is None and not bottoms.all()):
-        return Estimate(value)
-    replicates = np.divide(tops, bottoms, out=np.full(len(tops), empty or 0.0), where=bottoms != 0)
-    return Estimate(value, spread(replicates), replicates, effective_number(1 - bottoms / bottom))
-
-
 def ratio(clusters: Sequence[Sequence[float]], empty: float | None = None) -> Estimate:
-    """The sum of the clusters' numerators over the sum of their denominators. What follows those two is ignored."""
+    """The sum of the numerators over the sum of the denominators. `empty` is the value of 0 / 0.
+
+    A cluster is (numerator, denominator, ...), and anything after those two is ignored.
+    """
     if not clusters:
         return Estimate()
-    tops, bottoms = np.array([cluster[:2] for cluster in clusters], dtype=float).T
-    return _jackknife(tops.sum(), bottoms.sum(), tops.sum() - tops, bottoms.sum() - bottoms, empty)
-
-
-def _wins(scores: Sequence[float] | Floats, rivals: Floats) -> float:
-    """The pairs in which a score is above one of the sorted rivals. A tie counts half."""
-    return float(np.searchsorted(rivals, scores, "left").sum() + np.searchsorted(rivals, scores, "right").sum()) / 2
-
-
-def _pooled(clusters: Sequence[Contrast], side: int) -> Floats:
-    return np.sort(np.array([score for cluster in clusters for score in cluster[side]], dtype=float))
+    numerators, denominators = np.array([cluster[:2] for cluster in clusters], dtype=float).T
+    numerator, denominator = numerators.sum(), denominators.sum()
+    return _jackknife_ratio(numerator, denominator, numerator - numerators, denominator - denominators, empty)
 
 
 def auc(clusters: Sequence[Contrast]) -> Estimate:
     """The area under the ROC curve of the pooled scores. A cluster without scores does not count."""
-    positives, negatives = _pooled(clusters, 0), _pooled(clusters, 1)
-    wins = _wins(positives, negatives)
-    left_wins, left_pairs = [], []
-    for own_positives, own_negatives in clusters:
-        if len(own_positives) or len(own_negatives):
+    all_positives, all_negatives = _pool_and_sort(clusters)
+    wins = _count_wins(all_positives, all_negatives)
+    wins_without, pairs_without = [], []
+    for positives, negatives in clusters:
+        if len(positives) or len(negatives):
             # Take away the pairs that touch this cluster, instead of ranking again for each cluster.
-            by_positives = _wins(own_positives, negatives)
-            over_negatives = len(own_negatives) * len(positives) - _wins(own_negatives, positives)
-            within = _wins(own_positives, np.sort(own_negatives))
-            left_wins.append(wins - by_positives - over_negatives + within)
-            left_pairs.append((len(positives) - len(own_positives)) * (len(negatives) - len(own_negatives)))
-    return _jackknife(wins, len(positives) * len(negatives), np.array(left_wins), np.array(left_pairs, dtype=float))
+            by_its_positives = _count_wins(positives, all_negatives)
+            over_its_negatives = len(negatives) * len(all_positives) - _count_wins(negatives, all_positives)
+            counted_twice = _count_wins(positives, np.sort(negatives))
+            wins_without.append(wins - by_its_positives - over_its_negatives + counted_twice)
+            pairs_without.append((len(all_positives) - len(positives)) * (len(all_negatives) - len(negatives)))
+    pairs = len(all_positives) * len(all_negatives)
+    return _jackknife_ratio(wins, pairs, np.array(wins_without), np.array(pairs_without, dtype=float))
 
 
 def median_accuracy(clusters: Sequence[Contrast]) -> Estimate:
     """Accuracy when scores above the pooled median mean yes. The jackknife holds the median fixed."""
-    positives, negatives = _pooled(clusters, 0), _pooled(clusters, 1)
-    if not len(positives) or not len(negatives):
+    all_positives, all_negatives = _pool_and_sort(clusters)
+    if not len(all_positives) or not len(all_negatives):
         return Estimate()
-    cut = np.median(np.concatenate([positives, negatives]), keepdims=True)
-    return ratio([(_wins(yes, cut) + len(no) - _wins(no, cut), len(yes) + len(no)) for yes, no in clusters])
+    median = np.median(np.concatenate([all_positives, all_negatives]), keepdims=True)
+    fractions = []
+    for positives, negatives in clusters:
+        right = _count_wins(positives, median) + len(negatives) - _count_wins(negatives, median)
+        fractions.append((right, len(positives) + len(negatives)))
+    return ratio(fractions)
+
+
+def _jackknife_ratio(
+    numerator: float,
+    denominator: float,
+    numerators_without: Floats,
+    denominators_without: Floats,
+    empty: float | None = None,
+) -> Estimate:
+    """The arrays have the two totals without each cluster in turn. `empty` is the value of 0 / 0."""
+    if denominator == 0:
+        return Estimate(empty)
+    value = float(numerator / denominator)
+    is_defined = denominators_without != 0
+    if len(numerators_without) < 2 or (empty is None and not is_defined.all()):
+        return Estimate(value)
+    replicates = np.full(len(numerators_without), empty or 0.0)
+    np.divide(numerators_without, denominators_without, out=replicates, where=is_defined)
+    cluster_shares = 1 - denominators_without / denominator
+    return Estimate(value, jackknife_stderr(replicates), replicates, effective_number(cluster_shares))
+
+
+def _count_wins(scores: Sequence[float] | Floats, sorted_rivals: Floats) -> float:
+    """The number of (score, rival) pairs in which the score is higher. A tie counts half."""
+    lower = np.searchsorted(sorted_rivals, scores, "left").sum()
+    lower_or_equal = np.searchsorted(sorted_rivals, scores, "right").sum()
+    return float(lower + lower_or_equal) / 2
+
+
+def _pool_and_sort(clusters: Sequence[Contrast]) -> tuple[Floats, Floats]:
+    """The scores of all positives, and those of all negatives."""
+    all_positives = [score for positives, _ in clusters for score in positives]
+    all_negatives = [score for _, negatives in clusters for score in negatives]
+    return np.sort(np.array(all_positives, dtype=float)), np.sort(np.array(all_negatives, dtype=float))

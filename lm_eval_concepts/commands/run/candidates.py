@@ -17,12 +17,12 @@ from ce_adapters.presets import PRESETS, HostedModel, OpenModel, chat_url
 from ce_tasks.errors import InputError, suggestion
 from ce_tasks.files.weights import weights_hash
 from ce_tasks.harness.cache_owner import identity
-from ce_tasks.harness.provenance import TRAINING_RECORD, training_of
+from ce_tasks.harness.provenance import TRAINING_RECORD, read_training
 from lm_eval_concepts.commands.run.config import ModelEntry
 
-_SERVES = {"ce-probe": "vua", "ce-tdgm": "sememe"}
+_ONLY_BENCHMARK = {"ce-probe": "vua", "ce-tdgm": "sememe"}
 """The back ends that were made for one benchmark."""
-_PROMPTLESS = ("ce-baseline", *_SERVES)
+_PROMPTLESS = ("ce-baseline", *_ONLY_BENCHMARK)
 _CHAT_APIS = ("ce-api", "local-chat-completions", "openai-chat-completions")
 _SECRET = re.compile(r"(^|_)(token|api_?key|secret|password|header)s?$", re.IGNORECASE)
 
@@ -31,7 +31,7 @@ _SECRET = re.compile(r"(^|_)(token|api_?key|secret|password|header)s?$", re.IGNO
 class Candidate:
     label: str
     name: str | None
-    """The row's, if the config gives one."""
+    """The name of its row on the leaderboard, if the config gives one."""
     back_end: str
     arguments: dict[str, Any]
     chat: bool
@@ -39,9 +39,9 @@ class Candidate:
     training: dict[str, Any] | None
 
     def task_for(self, task: Any) -> str | None:
-        """The name of the form of a loaded task that the back end can answer, if there is one."""
+        """The task to run in place of this loaded one: itself, its written form for a chat API, or none."""
         benchmark = task.BENCHMARK
-        if _SERVES.get(self.back_end, benchmark.name) != benchmark.name:
+        if self.back_end in _ONLY_BENCHMARK and _ONLY_BENCHMARK[self.back_end] != benchmark.name:
             return None
         if self.back_end == "ce-baseline" and not benchmark.has_baseline:
             return None
@@ -50,50 +50,80 @@ class Candidate:
 
 
 def candidate(entry: ModelEntry, model: str, home: Path) -> Candidate:
-    """`home` is the folder that paths are relative to."""
-    if secrets := [name for name in entry.args if _SECRET.search(name) and not isinstance(entry.args[name], bool)]:
-        raise InputError(f"{secrets[0]} would be written to the results. Use HF_TOKEN, or key_variable for an API")
+    """`model` is one of the entry's models, and `home` is the folder that paths are relative to."""
+    _require_safe_credentials(entry)
+    preset = None if entry.base_url else PRESETS.get(model.lower())
+    back_end, arguments = _choose_back_end(entry, model, preset, home)
+    _require_entry_fits(entry, back_end)
+    for argument, value in entry.args.items():
+        arguments[argument] = _resolve_path(value, home) if argument in ("peft", "tokenizer") else value
+    training = read_training(arguments)
+    if "peft" in arguments:
+        _require_same_base(arguments["pretrained"], arguments["peft"])
+    chat = _uses_chat_template(entry, back_end, preset, training)
+    # Several models are the seeds of one row. Without training records to show that, a common name must.
+    needs_common_name = len(entry.model) > 1 and not training
+    name = entry.name or (entry.model[0] if needs_common_name else None)
+    return Candidate(model, name, back_end, arguments, chat, identity(back_end, arguments), training)
+
+
+def _require_safe_credentials(entry: ModelEntry) -> None:
+    for name, value in entry.args.items():
+        if _SECRET.search(name) and not isinstance(value, bool):
+            raise InputError(f"{name} would be written to the results. Use HF_TOKEN, or key_variable for an API")
     if bool(entry.base_url) != bool(entry.key_variable):
         raise InputError("an API needs both base_url and key_variable")
-    preset = None if entry.base_url else PRESETS.get(model.lower())
-    arguments: dict[str, Any] = {}
-    if model in ("ce-baseline", "ce-tdgm") and not entry.base_url:
-        back_end = model
-    elif isinstance(preset, HostedModel):
-        back_end, arguments = "ce-api", preset.arguments()
-    elif entry.base_url:
-        back_end = "ce-api"
-        arguments = {"model": model, "base_url": chat_url(entry.base_url), "key_variable": entry.key_variable}
-    else:
-        gpu = torch.cuda.is_available()
-        back_end = entry.back_end or ("ce-vllm" if gpu and find_spec("vllm") else "ce-hf")
-        arguments = (
-            _weights(preset.model if preset else model, home)
-            if back_end != "ce-tdgm"
-            else {"pretrained": _place(model, home)}
-        )
-        if back_end == "vllm" and "peft" in arguments:
-            raise InputError("an adapter needs ce-vllm in place of vllm")
-        if back_end in ("hf", "ce-hf") and not gpu:
-            arguments["dtype"] = "float32"  # Most CPUs are several times slower in bfloat16.
-        if back_end in ("vllm", "ce-vllm") and preset:
-            arguments["max_model_len"] = preset.max_length
+
+
+def _choose_back_end(
+    entry: ModelEntry, model: str, preset: OpenModel | HostedModel | None, home: Path
+) -> tuple[str, dict[str, Any]]:
+    """The back end, and its arguments before the entry's own are added."""
+    if entry.base_url:
+        return "ce-api", {"model": model, "base_url": chat_url(entry.base_url), "key_variable": entry.key_variable}
+    if model in ("ce-baseline", "ce-tdgm"):
+        return model, {}
+    if isinstance(preset, HostedModel):
+        return "ce-api", preset.arguments()
+    if entry.back_end == "ce-tdgm":
+        return "ce-tdgm", {"pretrained": _resolve_path(model, home)}
+
+    has_gpu = torch.cuda.is_available()
+    back_end = entry.back_end or ("ce-vllm" if has_gpu and find_spec("vllm") else "ce-hf")
+    arguments = _find_weights(preset.model if preset else model, home)
+    if back_end == "vllm" and "peft" in arguments:
+        raise InputError("an adapter needs ce-vllm in place of vllm")
+    if back_end in ("hf", "ce-hf") and not has_gpu:
+        arguments["dtype"] = "float32"  # Most CPUs are several times slower in bfloat16.
+    if back_end in ("vllm", "ce-vllm") and preset:
+        arguments["max_model_len"] = preset.max_length
+    return back_end, arguments
+
+
+def _require_entry_fits(entry: ModelEntry, back_end: str) -> None:
+    """Refuse an unknown back end, and settings that this one would ignore."""
     if back_end not in model_registry:
         raise InputError(f"{back_end!r} is not a back end.{suggestion(back_end, model_registry.keys())}")
     if entry.back_end not in (None, back_end):
         raise InputError(f"it runs on {back_end}, so it cannot take back_end: {entry.back_end}")
-    if entry.chat is not None and (back_end in _PROMPTLESS or (back_end in _CHAT_APIS and not entry.chat)):
+    if (back_end in _PROMPTLESS and entry.chat is not None) or (back_end in _CHAT_APIS and entry.chat is False):
         raise InputError(f"`chat` has no effect on {back_end}")
     if back_end == "ce-baseline" and entry.args:
         raise InputError("it takes no `args`")
-    arguments |= {name: _place(one, home) if name in ("peft", "tokenizer") else one for name, one in entry.args.items()}
-    training = training_of(arguments)
-    if "peft" in arguments:
-        _require_same_base(arguments["pretrained"], arguments["peft"])
-    usual = preset.chat if isinstance(preset, OpenModel) else bool(training and training["chat"])
-    chat = back_end in _CHAT_APIS or (back_end not in _PROMPTLESS and (usual if entry.chat is None else entry.chat))
-    name = entry.name or (entry.model[0] if len(entry.model) > 1 and not training else None)
-    return Candidate(model, name, back_end, arguments, chat, identity(back_end, arguments), training)
+
+
+def _uses_chat_template(
+    entry: ModelEntry, back_end: str, preset: OpenModel | HostedModel | None, training: dict[str, Any] | None
+) -> bool:
+    if back_end in _CHAT_APIS:
+        return True
+    if back_end in _PROMPTLESS:
+        return False
+    if entry.chat is not None:
+        return entry.chat
+    if isinstance(preset, OpenModel):
+        return preset.chat
+    return bool(training and training["chat"])
 
 
 def _require_same_base(base: str, adapter: str) -> None:
@@ -104,7 +134,7 @@ def _require_same_base(base: str, adapter: str) -> None:
             raise InputError(f"it was trained on other weights than those that {base} holds now")
 
 
-def _place(name: str, home: Path) -> str:
+def _resolve_path(name: str, home: Path) -> str:
     """A folder's full path. Anything else that could be a hub name stays."""
     path = home / Path(name).expanduser()
     if path.exists():
@@ -114,14 +144,14 @@ def _place(name: str, home: Path) -> str:
     return name
 
 
-def _weights(model: str, home: Path) -> dict[str, Any]:
-    """An adapter brings the name of its base."""
-    name = _place(model, home)
+def _find_weights(model: str, home: Path) -> dict[str, Any]:
+    """The arguments that name the weights. For an adapter, the base model is the one that its config names."""
+    name = _resolve_path(model, home)
     try:
         file = find_adapter_config_file(name)
-        base = file and json.loads(Path(file).read_bytes())["base_model_name_or_path"]
+        base = json.loads(Path(file).read_bytes())["base_model_name_or_path"] if file else None
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"it cannot be loaded: {error}") from None
     if Path(name).is_dir() and not base and not Path(name, "config.json").exists():
         raise InputError(f"{name} holds no model, or its training has not finished")
-    return {"pretrained": _place(base, home), "peft": name} if base else {"pretrained": name}
+    return {"pretrained": _resolve_path(base, home), "peft": name} if base else {"pretrained": name}
