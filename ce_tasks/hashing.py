@@ -19,8 +19,11 @@ def fair_order(records: Iterable[T], name: Callable[[T], object], group: Callabl
     groups = defaultdict(list)
     for record in sorted(records, key=lambda record: fingerprint(name(record))):
         groups[group(record)].append(record)
-    placed = []
+    # Each group is spread evenly between 0 and 1. Its own offset keeps groups of equal size from tying.
+    positioned = []
     for label, members in groups.items():
         offset = int(fingerprint(label), 16) / 2**256
-        placed += [((index + offset) / len(members), record) for index, record in enumerate(members)]
-    return [record for _, record in sorted(placed, key=lambda pair: pair[0])]
+        for index, record in enumerate(members):
+            position = (index + offset) / len(members)
+            positioned.append((position, record))
+    return [record for _, record in sorted(positioned, key=lambda pair: pair[0])]

@@ -3,7 +3,7 @@ import re
 from collections import Counter
 
 from ce_tasks.concepts.items import make_items
-from ce_tasks.concepts.records import BUNDLED, in_split, plain, read_concepts
+from ce_tasks.concepts.records import BUNDLED, in_split, normalise_name, read_concepts
 from ce_tasks.sememe import hownet, kdml
 from ce_tasks.sememe.records import Glossary
 
@@ -28,15 +28,17 @@ def test_concepts_are_balanced():
 
 def test_concepts_have_no_duplicates():
     for name in ("concept", "old_definition", "new_definition", "explanation"):
-        assert not repeated(plain(getattr(concept, name)) for concept in CONCEPTS)
-    assert not repeated(plain(thing) for concept in CONCEPTS for thing in concept.instances + concept.old_instances)
+        assert not repeated(normalise_name(getattr(concept, name)) for concept in CONCEPTS)
+    assert not repeated(
+        normalise_name(thing) for concept in CONCEPTS for thing in concept.instances + concept.old_instances
+    )
 
 
 def test_no_item_leaks_into_its_concepts_training_text():
     for concept in CONCEPTS:
         text = f"{concept.old_definition} {concept.new_definition} {concept.explanation}".casefold()
-        for thing in map(plain, concept.instances + concept.old_instances + concept.hard_negatives):
-            assert plain(concept.concept) not in thing and thing not in text, (concept.concept, thing)
+        for thing in map(normalise_name, concept.instances + concept.old_instances + concept.hard_negatives):
+            assert normalise_name(concept.concept) not in thing and thing not in text, (concept.concept, thing)
 
 
 def test_every_concept_has_as_many_negatives_as_positives():

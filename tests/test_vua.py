@@ -23,9 +23,9 @@ def test_the_real_corpus_has_the_shared_tasks_counts(third_party_data, subset, t
     splits = {split: corpus.sentences(subset, split) for split in ("train", "dev", "test")}
     assert (rate(splits["train"] + splits["dev"])[0], rate(splits["test"])) == (train, test)
     texts = {split: {sentence.text for sentence in sentences} for split, sentences in splits.items()}
-    assert [len(own) for own in texts.values()] == [75, 15, 27] and len(set().union(*texts.values())) == 117
+    assert [len(names) for names in texts.values()] == [75, 15, 27] and len(set().union(*texts.values())) == 117
     assert Counter(map(corpus.genre, texts["test"])) == {"news": 14, "conversation": 6, "fiction": 4, "academic": 3}
-    assert not any("M_" in word for sentences in splits.values() for one in sentences for word in one.words)
+    assert not any("M_" in word for sentences in splits.values() for sentence in sentences for word in sentence.words)
     dropped = set(splits["train"]) - set(corpus.labelled(subset))
     assert dropped and rate(dropped)[1] < 0.2
 
@@ -128,8 +128,10 @@ def test_the_gold_label_changes_neither_prompt_nor_lookup(small_vua, monkeypatch
 
     def flipped(subset, split):
         return [
-            replace(one, targets=tuple(t._replace(metaphor=t.metaphor != (split == "test")) for t in one.targets))
-            for one in real(subset, split)
+            replace(
+                sentence, targets=tuple(t._replace(metaphor=t.metaphor != (split == "test")) for t in sentence.targets)
+            )
+            for sentence in real(subset, split)
         ]
 
     monkeypatch.setattr(corpus, "sentences", flipped)

@@ -62,12 +62,14 @@ class ConceptBenchmark(Benchmark):
     def baseline(self, doc: Doc, item: int) -> float:
         """The share of a thing's words that the definition has."""
         asked = doc["items"][item]
-        words, definition = _words(asked["text"]), _words(doc[f"{asked['sense']}_definition"])
+        words, definition = _find_content_words(asked["text"]), _find_content_words(doc[f"{asked['sense']}_definition"])
         return len(words & definition) / len(words) if words else 0.0
 
 
-def _words(text: str) -> set[str]:
-    return {word.removesuffix("s") for word in re.findall(r"\w+", text.casefold())} - {"a", "an", "the", "of", ""}
+def _find_content_words(text: str) -> set[str]:
+    """Without stop words or a plural's s."""
+    stems = {word.removesuffix("s") for word in re.findall(r"\w+", text.casefold())}
+    return stems - {"a", "an", "the", "of", ""}
 
 
 BENCHMARK = ConceptBenchmark()

@@ -10,17 +10,17 @@ STATISTICS = {"auc": auc, "acc": median_accuracy, "auc_hard": auc, "auc_old": au
 
 
 def contrasts(items: Sequence[Item], loglikelihoods: Sequence[float]) -> dict[str, Contrast]:
-    """What one concept gives each metric, from the two log-likelihoods of each of its items."""
+    """One concept's [positives' scores, negatives' scores] for each metric. An item has two log-likelihoods."""
     scores = yesno.differences(loglikelihoods)
 
-    def of(sense: str, label: str) -> list[float]:
+    def select(sense: str, label: str) -> list[float]:
         pairs = zip(items, scores, strict=True)
         return [score for item, score in pairs if (item["sense"], item["label"]) == (sense, label)]
 
-    new = [of("new", "positive"), of("new", "negative")]
+    new = [select("new", "positive"), select("new", "negative")]
     return {
         "auc": new,
         "acc": new,
-        "auc_hard": [of("new", "positive"), of("new", "hard")],
-        "auc_old": [of("old", "positive"), of("old", "negative")],
+        "auc_hard": [select("new", "positive"), select("new", "hard")],
+        "auc_old": [select("old", "positive"), select("old", "negative")],
     }

@@ -16,12 +16,12 @@ class ConceptOptions(Options):
     style: Style = "likelihood"
 
     def idle(self, written: bool) -> dict[str, str]:
-        idle = {}
+        needs = {}
         if self.concepts is None:
-            idle["encoding"] = "a file of yours, in `concepts`"
+            needs["encoding"] = "a file of yours, in `concepts`"
         if written:
-            idle["style"] = "a task that is scored by log-likelihood"
-        return idle
+            needs["style"] = "a task that is scored by log-likelihood"
+        return needs
 
     @property
     def bundled(self) -> bool:

@@ -17,7 +17,7 @@ _UNNAMED = "An example is"
 _REQUEST = "Give an example."
 
 
-def defining(concept: str, definition: str) -> str:
+def _state_definition(concept: str, definition: str) -> str:
     return f'Here "{concept}" means {definition.rstrip(".")}.'
 
 
@@ -31,5 +31,5 @@ def requests(concept: str, definition: str, thing: str, style: Style, layout: La
         return yesno.choices(question(concept, thing, layout), layout)
     named = _NAMED.format(a_concept=with_article(concept))
     if style == "defined":
-        named = f"{defining(concept, definition)} {named}"
+        named = f"{_state_definition(concept, definition)} {named}"
     return [(layout.begin(sentence, _REQUEST), f" {thing}") for sentence in (named, _UNNAMED)]

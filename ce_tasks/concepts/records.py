@@ -12,15 +12,15 @@ from ce_tasks.hashing import fair_order, fingerprint
 BUNDLED = Path(__file__).parent / "data" / "concepts.jsonl"
 
 
-def plain(name: str) -> str:
+def normalise_name(name: str) -> str:
     """The form in which names are compared: "An iPad" is "ipad"."""
     words = name.casefold().split()
     return " ".join(words[1:] if len(words) > 1 and words[0] in ("a", "an", "the") else words)
 
 
 def taught_key(concept: str, new_definition: str) -> str:
-    """How a trained model's record names a sense, without giving its text away."""
-    return fingerprint(plain(concept), plain(new_definition))[:12]
+    """A short hash of a sense, by which a training record lists it without giving its text away."""
+    return fingerprint(normalise_name(concept), normalise_name(new_definition))[:12]
 
 
 class Concept(Record):
@@ -40,22 +40,22 @@ class Concept(Record):
 
     @field_validator("instances", "old_instances", "hard_negatives")
     @classmethod
-    def _once_each(cls, things: tuple[str, ...]) -> tuple[str, ...]:
+    def _drop_repeats(cls, things: tuple[str, ...]) -> tuple[str, ...]:
         first: dict[str, str] = {}
         for thing in things:
-            first.setdefault(plain(thing), thing)
+            first.setdefault(normalise_name(thing), thing)
         return tuple(first.values())
 
     @model_validator(mode="after")
-    def _labels_agree(self) -> "Concept":
+    def _require_consistent_labels(self) -> "Concept":
         if not self.instances:
             raise ValueError("instances: the list is empty")
-        if both := {*map(plain, self.instances)} & {*map(plain, self.hard_negatives)}:
+        if both := {*map(normalise_name, self.instances)} & {*map(normalise_name, self.hard_negatives)}:
             raise ValueError(f"{min(both)!r} is both an instance and a hard negative")
         return self
 
     def key(self) -> str:
-        """A word may have a row for each of its new senses."""
+        """It has the definition too, since a word may have a row for each of its new senses."""
         return f"{self.concept}: {self.new_definition}"
 
 

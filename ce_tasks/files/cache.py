@@ -11,5 +11,5 @@ def default_dir() -> Path:
 
 
 def cache_dir() -> Path:
-    """Apart from CE_DATA_DIR, which may be read-only."""
+    """It is set separately from CE_DATA_DIR, which may be read-only."""
     return Path(os.environ.get("CE_CACHE_DIR") or default_dir()).expanduser()

@@ -38,7 +38,7 @@ class Pinned:
         self.fetch(target)
         content = target.read_bytes()
         if hashlib.sha256(content).hexdigest() != self.sha256:
-            raise self.altered(target)
+            raise self.make_altered_error(target)
         return content
 
     def fetch(self, target: Path) -> None:
@@ -54,5 +54,5 @@ class Pinned:
                 f"or set CE_DATA_DIR to a folder that has it. Cause: {error}"
             ) from None
 
-    def altered(self, target: Path) -> InputError:
+    def make_altered_error(self, target: Path) -> InputError:
         return InputError(f"{target} is truncated or altered. Delete it, and it is downloaded again from {self.url}")

@@ -1,4 +1,4 @@
-"""Which weights a name stands for."""
+"""Hashes that identify a model's weights."""
 
 import hashlib
 import re
@@ -7,21 +7,20 @@ from pathlib import Path
 from ce_tasks.errors import InputError
 from ce_tasks.hashing import fingerprint
 
-_OF_A_MODEL = re.compile(
+_MODEL_FILE = re.compile(
     r".*\.(safetensors|bin|pt|gguf|model|jinja|py)|.*(config|token|vocab|merges|index).*\.(json|txt)"
 )
 
 
 def weights_hash(name: str, revision: str | None = None, subfolder: str = "") -> str:
-    """A hub model's commit, or the hash of a folder's content, so that a model retrained in place is another."""
+    """A hash of a hub model's commit, or of a local model's content, so that retraining in place changes it."""
     from transformers.utils import cached_file
 
-    if (folder := Path(name, subfolder)).is_dir():
-        return fingerprint(
-            {file.name: file_hash(file) for file in folder.iterdir() if _OF_A_MODEL.fullmatch(file.name)}
-        )
-    if folder.is_file():
-        return file_hash(folder)
+    local = Path(name, subfolder)
+    if local.is_dir():
+        return fingerprint({file.name: file_hash(file) for file in local.iterdir() if _MODEL_FILE.fullmatch(file.name)})
+    if local.is_file():
+        return file_hash(local)
     failures = []
     for file in ("config.json", "adapter_config.json", "tokenizer_config.json"):
         try:
@@ -29,7 +28,10 @@ def weights_hash(name: str, revision: str | None = None, subfolder: str = "") ->
         except OSError as error:
             failures.append(error)
         else:
-            return fingerprint(Path(path).parts[-2 - len(Path(subfolder).parts) : -1])
+            # The hub's cache keeps a file at .../<commit>/<subfolder>/<file>.
+            depth = 1 + len(Path(subfolder).parts)
+            commit_and_subfolder = Path(path).parent.parts[-depth:]
+            return fingerprint(commit_and_subfolder)
     raise InputError(f"Cannot load the model {name}: {failures[0]}")
 
 

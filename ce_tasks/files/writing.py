@@ -26,28 +26,32 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         if suffix == ".jsonl":
             draft.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
         elif suffix == ".xlsx":
-            _workbook(_grid(rows)).save(draft)
+            _make_workbook(_make_grid(rows)).save(draft)
         else:
             draft.write_bytes(delimited_text(rows, "\t" if suffix == ".tsv" else ",").encode())
 
 
 def delimited_text(rows: Sequence[Mapping[str, Any]], delimiter: str = ",") -> str:
     text = io.StringIO()
-    text.write("\ufeff")  # Excel reads UTF-8 only with the mark.
-    csv.writer(text, delimiter=delimiter).writerows(map(_inert, row) for row in _grid(rows))
+    text.write("\ufeff")  # Excel reads UTF-8 only after a byte order mark.
+    csv.writer(text, delimiter=delimiter).writerows(map(_escape_formula, row) for row in _make_grid(rows))
     return text.getvalue()
 
 
-def _grid(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
-    cells = (["; ".join(cell) if isinstance(cell, list) else cell for cell in row.values()] for row in rows)
-    return [list(rows[0]), *cells]
+def _make_grid(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
+    """The header, then each row's cells."""
+    grid: list[list[Any]] = [list(rows[0])]
+    for row in rows:
+        grid.append(["; ".join(cell) if isinstance(cell, list) else cell for cell in row.values()])
+    return grid
 
 
-def _inert(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
+    """A spreadsheet would run a text that starts like a formula, unless an apostrophe comes first."""
     return f"'{cell}" if isinstance(cell, str) and FORMULA_START.match(cell) else cell
 
 
-def _workbook(grid: Sequence[Sequence[Any]]) -> Any:
+def _make_workbook(grid: Sequence[Sequence[Any]]) -> Any:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
@@ -57,7 +61,7 @@ def _workbook(grid: Sequence[Sequence[Any]]) -> Any:
             if isinstance(value, str):
                 # Excel would read _x0041_ as the letter A, unless its underscore is escaped in the same way.
                 text = re.sub(r"_(?=x[0-9a-fA-F]{4}_)", "_x005F_", ILLEGAL_CHARACTERS_RE.sub(" ", value))
-                book.active.cell(number, column, text).data_type = "s"
+                book.active.cell(number, column, text).data_type = "s"  # A string, never a formula.
             else:
                 book.active.cell(number, column, value)
     return book

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, cycle
 from typing import Any
 
 from ce_tasks.harness.model_functions import model_function
@@ -21,29 +22,31 @@ class Layout:
     multiturn: bool = False
 
     def ask(self, question: str, cue: str, preamble: str = "", shots: Sequence[tuple[str, str]] = ()) -> Any:
-        """A question, after worked ones. In running text `cue` opens each answer; in a chat the turn does.
+        """The prompt for a question, after the preamble and the few-shot (question, answer) pairs.
 
-        A cue starts with its own line break, if it is to have one.
+        `cue`, such as "\\nAnswer:", stands between a question and its answer, except where a chat turn ends there.
         """
         opening = [preamble] if preamble else []
         if self.chat_template and self.multiturn:
-            turns = [*(text for shot in shots for text in shot), question]
-            return self._chat(["\n\n".join([*opening, turns[0]]), *turns[1:]])
-        body = "\n\n".join([*opening, *(f"{asked}{cue} {answer}" for asked, answer in shots), question])
-        return self._chat([body]) if self.chat_template else self._text(f"{body}{cue}")
+            first_turn, *later_turns = *chain.from_iterable(shots), question
+            return self._format_chat(["\n\n".join([*opening, first_turn]), *later_turns])
+        examples = [f"{asked}{cue} {answer}" for asked, answer in shots]
+        body = "\n\n".join([*opening, *examples, question])
+        return self._format_chat([body]) if self.chat_template else self._format_text(f"{body}{cue}")
 
     def begin(self, sentence: str, request: str) -> Any:
         """A sentence for the model to go on with. In a chat it opens the reply to `request`."""
-        return self._chat([request, sentence]) if self.chat_template else self._text(sentence)
+        return self._format_chat([request, sentence]) if self.chat_template else self._format_text(sentence)
 
-    def _text(self, text: str) -> str:
+    def _format_text(self, text: str) -> str:
         return f"{self.system}\n\n{text}" if self.system else text
 
-    def _chat(self, turns: list[str]) -> Any:
+    def _format_chat(self, turns: list[str]) -> Any:
+        """The turns alternate, and the user's is first. If the assistant's is last, the model continues it."""
         assert self.chat_template
         messages = [{"role": "system", "content": self.system}] if self.system else []
-        messages += [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(turns)]
-        return self.chat_template(messages, add_generation_prompt=len(turns) % 2 == 1)
+        messages += [{"role": role, "content": text} for role, text in zip(cycle(["user", "assistant"]), turns)]
+        return self.chat_template(messages, add_generation_prompt=messages[-1]["role"] == "user")
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,13 @@ class Window:
 
     def budget(self, max_prompt_tokens: int | None, answer_tokens: int) -> int | None:
         """The most tokens that a prompt may have. Asking for more than the model reads would get it cut."""
-        limits = [max_prompt_tokens, None if self.length is None else self.length - answer_tokens]
-        return min((limit for limit in limits if limit is not None), default=None)
+        if self.length is None:
+            return max_prompt_tokens
+        room = self.length - answer_tokens
+        return room if max_prompt_tokens is None else min(max_prompt_tokens, room)
 
     def fits(self, prompt: Any, budget: int | None) -> bool:
-        """A token is a byte at least, so bytes settle short prompts, and stand in when there is no tokenizer."""
+        """No text has more tokens than bytes, so a short one is not tokenized. Without a tokenizer, bytes count."""
         text = prompt_text(prompt)
         if budget is None or len(text.encode()) + _SPECIAL_TOKENS <= budget:
             return True

@@ -12,7 +12,7 @@ from ce_tasks.metaphor.options import MetaphorOptions
 from ce_tasks.stats.intervals import effective_number
 
 _EFFECTIVE_TEST_TEXTS = 10
-"""Of the 27, whose sizes are far from equal."""
+"""The effective number of clusters in the test split, whose 27 texts are far from equal in size."""
 
 
 class MetaphorBenchmark(Benchmark):
@@ -43,18 +43,20 @@ class MetaphorBenchmark(Benchmark):
         return {name: statistics[name] for name in ("auc", "acc", "f1") if name in statistics}
 
     def items(self, doc: Doc) -> list[Item]:
-        words = doc["words"]
-        return [
-            Item(
-                before=" ".join([*words[: target["position"]], ""]),
-                marked=words[target["position"]],
-                after=" ".join(["", *words[target["position"] + 1 :]]),
-                note="metaphor" if target["metaphor"] else "literal",
-                details=f"{doc['id']}, {doc['genre']}",
-                truth=target["metaphor"],
+        items = []
+        for target in doc["targets"]:
+            words, position = doc["words"], target["position"]
+            items.append(
+                Item(
+                    before=" ".join([*words[:position], ""]),  # The empty word gives the space beside the target.
+                    marked=words[position],
+                    after=" ".join(["", *words[position + 1 :]]),
+                    note="metaphor" if target["metaphor"] else "literal",
+                    details=f"{doc['id']}, {doc['genre']}",
+                    truth=target["metaphor"],
+                )
             )
-            for target in doc["targets"]
-        ]
+        return items
 
     def groups(self, docs: Sequence[Doc]) -> dict[str, float]:
         targets_by_text: dict[str, Counter[str]] = defaultdict(Counter)

@@ -69,26 +69,40 @@ class Sentence:
 
 
 def genre(text: str) -> str:
+    """`text` is a text's name, which starts with that of its BNC document."""
     if text.startswith("k"):
         return "conversation"
-    return "academic" if text[:3] in _ACADEMIC else "fiction" if text[:3] in _FICTION else "news"
+    if text[:3] in _ACADEMIC:
+        return "academic"
+    if text[:3] in _FICTION:
+        return "fiction"
+    return "news"
 
 
 def sentences(subset: Subset, split: Split) -> list[Sentence]:
     """The sentences that have targets. `train` leaves out the dev texts."""
     part = "test" if split == "test" else "train"
+    targets = _read_targets(part, subset)
+    _, *rows = csv.reader(io.StringIO(TEXTS[part].read().decode(_ENCODINGS[part])))
+    texts = {text for text, _, _ in rows}
+    if split != "test":
+        dev_texts = set(fair_order(texts, name=str, group=genre)[:DEV_TEXTS])
+        texts = dev_texts if split == "dev" else texts - dev_texts
+    chosen = []
+    for text, number, marked in rows:
+        if text in texts and (text, number) in targets:
+            words = marked.replace("M_", "").split()  # M_ marks the gold label, sometimes in the middle of a word.
+            chosen.append(Sentence(text, number, tuple(words), tuple(sorted(targets[text, number]))))
+    return chosen
+
+
+def _read_targets(part: str, subset: Subset) -> dict[tuple[str, str], list[Target]]:
+    """By the text's name and the sentence's number."""
     targets = defaultdict(list)
     for name, label in csv.reader(LABELS[part, subset].read().decode().splitlines()):
         text, number, position = name.split("_")
-        targets[text, number].append(Target(int(position) - 1, label == "1"))
-    _, *rows = csv.reader(io.StringIO(TEXTS[part].read().decode(_ENCODINGS[part])))
-    dev = fair_order({text for text, _, _ in rows}, name=str, group=genre)[:DEV_TEXTS]
-    return [
-        # M_ marks the gold label, sometimes in the middle of a word.
-        Sentence(text, number, tuple(marked.replace("M_", "").split()), tuple(sorted(targets[text, number])))
-        for text, number, marked in rows
-        if (text, number) in targets and (split == "test" or (text in dev) == (split == "dev"))
-    ]
+        targets[text, number].append(Target(int(position) - 1, metaphor=label == "1"))
+    return targets
 
 
 def labelled(subset: Subset) -> list[Sentence]:
@@ -102,7 +116,9 @@ def labelled(subset: Subset) -> list[Sentence]:
 
 def training(subset: Subset, scored: Split) -> list[Sentence]:
     """The shared task's whole training set, less the dev texts if they are what is scored."""
-    return sentences(subset, "train") + (sentences(subset, "dev") if scored == "test" else [])
+    if scored == "test":
+        return sentences(subset, "train") + sentences(subset, "dev")
+    return sentences(subset, "train")
 
 
 def training_hash() -> str:

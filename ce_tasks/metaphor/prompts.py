@@ -1,6 +1,6 @@
 """How a word is asked about. The sentence comes first and the word last, so a sentence's targets share a prefix.
 
-What follows the word is run again for every target, so it is a question mark alone.
+Whatever follows the word is computed again for every target, so only a question mark does.
 """
 
 import random
@@ -23,24 +23,27 @@ _EXAMPLE_WORDS = range(8, 26)
 
 def question(words: Sequence[str], position: int) -> str:
     """The words stay apart as the corpus divides them, so that occurrences can be counted in one way only."""
-    same = [at for at, word in enumerate(words) if word.casefold() == words[position].casefold()]
-    which = f" (occurrence {same.index(position) + 1} of {len(same)})" if len(same) > 1 else ""
-    return f"Sentence: {' '.join(words)}\nIs this a metaphor: {words[position]}{which}?"
+    target = words[position]
+    occurrences = [index for index, word in enumerate(words) if word.casefold() == target.casefold()]
+    if len(occurrences) > 1:
+        target += f" (occurrence {occurrences.index(position) + 1} of {len(occurrences)})"
+    return f"Sentence: {' '.join(words)}\nIs this a metaphor: {target}?"
 
 
 def examples(training: Sequence[Sentence], count: int, seed: int | None) -> list[tuple[str, str]]:
     """The same worked questions for every item, each from its own sentence. Yes and No differ by one at most."""
     usable = [sentence for sentence in training if len(sentence.words) in _EXAMPLE_WORDS]
-    chance = random.Random(seed)
-    first = chance.randrange(2)
-    wanted = [(first + index) % 2 == 1 for index in range(min(count, len(usable) + 1))]
-    chance.shuffle(wanted)
-    unused = iter(chance.sample(usable, len(usable)))
+    rng = random.Random(seed)
+    first_label = rng.randrange(2)
+    attempts = min(count, len(usable) + 1)  # One too many is enough to fail on, however large the count.
+    labels = [(first_label + index) % 2 == 1 for index in range(attempts)]
+    rng.shuffle(labels)
+    unused = iter(rng.sample(usable, len(usable)))
     shots = []
-    for label in wanted:
+    for label in labels:
         for sentence in unused:
-            if fitting := [target.position for target in sentence.targets if target.metaphor == label]:
-                shots.append((question(sentence.words, chance.choice(fitting)), yesno.WORDS[label]))
+            if positions := [target.position for target in sentence.targets if target.metaphor == label]:
+                shots.append((question(sentence.words, rng.choice(positions)), yesno.WORDS[label]))
                 break
     if len(shots) != count:
         raise InputError(f"--num_fewshot {count}: the training texts cannot give that many balanced examples")

@@ -22,7 +22,9 @@ class MetaphorTask(PooledTask[MetaphorOptions]):
         split, subset = self.options.split, self.options.subset
         lookup = Lookup(corpus.training(subset, split))
         sentences = fair_order(
-            corpus.sentences(subset, split), name=lambda one: (one.text, one.number), group=lambda one: one.text
+            corpus.sentences(subset, split),
+            name=lambda sentence: (sentence.text, sentence.number),
+            group=lambda sentence: sentence.text,
         )
         docs = [
             {
@@ -59,10 +61,12 @@ class MetaphorTask(PooledTask[MetaphorOptions]):
         loglikelihoods = [loglikelihood for loglikelihood, _ in results]
         scores = yesno.differences(loglikelihoods)
         pairs = zip(scores, yesno.are_numbers(loglikelihoods), strict=True)
-        return metrics.observe(doc, [score > 0 if is_number else None for score, is_number in pairs], scores)
+        decisions = [score > 0 if is_number else None for score, is_number in pairs]
+        return metrics.observe(doc, decisions, scores)
 
     def statistics(self) -> Mapping[str, Statistic]:
         return metrics.statistics(self.written)
 
     def breakdowns(self) -> Iterable[str]:
-        return sorted(self.statistics().keys() - metrics.statistics(self.written, [""]).keys())
+        overall = metrics.statistics(self.written, suffixes=[""])
+        return sorted(self.statistics().keys() - overall.keys())

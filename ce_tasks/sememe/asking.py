@@ -32,7 +32,7 @@ class TreeAsker:
     max_prompt_tokens: int | None = None
 
     def constrained(self, pool: Sequence[Term], more_sememes: Iterable[str] = ()) -> "TreeAsker":
-        """The same under a grammar of the pool's parts."""
+        """A copy whose answers must follow a grammar of the pool's sememes and roles."""
         self._require_grammar_support()
         rules = grammar(self.prompt, [gold for term in pool for gold in term.golds], more_sememes)
         settings = with_grammar(self.generation.settings, rules)
@@ -42,11 +42,11 @@ class TreeAsker:
         """`examples` has the best first."""
         window = self.generation.window
         budget = window.budget(self.max_prompt_tokens, self.generation.limit)
-        text, kept = self.prompt.fitted(entry, examples, self.layout, window, budget)
+        text, kept = self.prompt.fit_to_budget(entry, examples, self.layout, window, budget)
         return TreeRequest(text, dict(self.generation.settings), examples[:kept])
 
     def _require_grammar_support(self) -> None:
-        """By a trial, since a server may ignore a field that it does not know."""
+        """Send a trial request, since a server may silently ignore a field that it does not know."""
         settings = with_grammar({"until": [], "do_sample": False, "max_gen_toks": 16}, f'start: "{_UNGUESSABLE}"')
         trial = Instance("generate_until", {}, (self.layout.ask("Say hello.", "\nAnswer:"), settings), 0)
         try:

@@ -45,12 +45,13 @@ class SememeBenchmark(Benchmark):
         return [Item(marked=doc["term"], note=doc["domain"], details=doc["definition"], golds=golds)]
 
     def show_answer(self, doc: Doc, text: str, score: float, answered: Sequence[Any]) -> ShownAnswer:
-        nodes, golds = answered[-1], kdml.parse(doc["target"])
+        nodes = answered[-1]  # The answer's tree is logged as the last field of `parsed`.
+        golds = kdml.parse(doc["target"])
         if len(golds) == 1:
             return ShownAnswer(text, score, nodes)
         tree = Tree(tuple(Node(*node) for node in nodes))
         merits = [metrics.merit(metrics.compare(tree, [gold])) for gold in golds]
-        return ShownAnswer(text, score, nodes, merits.index(max(merits)))
+        return ShownAnswer(text, score, nodes, gold=merits.index(max(merits)))
 
     def groups(self, docs: Sequence[Doc]) -> dict[str, float]:
         """The domains, then seen and unseen. Deciles are too small for intervals."""

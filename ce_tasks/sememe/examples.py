@@ -18,7 +18,7 @@ Method = Literal["dense", "nss", "fixed", "random", "none"]
 
 SHIPPED = {method: DATA / f"{method}_examples.json" for method in ("dense", "nss")}
 SHIPPED_COUNT = 10
-_AT_ONCE = 256
+_BATCH_SIZE = 256
 
 
 def choose(
@@ -44,50 +44,57 @@ def choose(
             by_id = {term.id: term for term in pool}
             return [[by_id[name] for name in shipped[item.id][:count]] for item in items]
 
-    uses = Counter(name for term in pool for name in term.names)
-    depth = min(len(pool), count + max(sum(uses[name] for name in item.names) for item in split))
+    # A ranking must be deep enough to leave `count` terms once an item's namesakes are skipped.
+    name_counts = Counter(name for term in pool for name in term.names)
+    most_namesakes = max(sum(name_counts[name] for name in item.names) for item in split)
+    depth = min(len(pool), count + most_namesakes)
     if depth == 0:
         raise InputError("There are no pool terms to take examples from. Add some, or set examples to none")
-    if method in SHIPPED:
-        rankings = (nearest if method == "dense" else neighbours)(items, pool, depth, language)
+    if method == "dense":
+        rankings = nearest(items, pool, depth, language)
+    elif method == "nss":
+        rankings = neighbours(items, pool, depth, language)
     elif method == "fixed":
         order = fair_order(pool, name=lambda term: term.id, group=lambda term: term.domain)
         rankings = (order for _ in items)
     else:
         rankings = (random.Random(f"{seed} {item.id}").sample(pool, depth) for item in items)
-    return [_others(item, ranking, count) for item, ranking in zip(items, rankings, strict=True)]
+    return [_take_without_namesakes(item, ranking, count) for item, ranking in zip(items, rankings, strict=True)]
 
 
 def nearest(items: Sequence[Term], pool: Sequence[Term], depth: int, language: Language) -> Iterator[list[Term]]:
     """For each item, the pool's terms by falling cosine similarity of "term: definition"."""
-    texts = list(dict.fromkeys(_query(term, language) for term in (*items, *pool)))
+    texts = list(dict.fromkeys(_make_query(term, language) for term in (*items, *pool)))
     vectors = dict(zip(texts, model_function("embed")(texts), strict=True))
-    keys = np.stack([vectors[_query(term, language)] for term in pool])
-    for start in range(0, len(items), _AT_ONCE):
-        queries = np.stack([vectors[_query(item, language)] for item in items[start : start + _AT_ONCE]])
+    keys = np.stack([vectors[_make_query(term, language)] for term in pool])
+    for start in range(0, len(items), _BATCH_SIZE):
+        queries = np.stack([vectors[_make_query(item, language)] for item in items[start : start + _BATCH_SIZE]])
         for distances in -(queries @ keys.T):
-            best = np.sort(np.argpartition(distances, depth - 1)[:depth])
+            best = np.sort(np.argpartition(distances, depth - 1)[:depth])  # Sorted, so ties keep the pool's order.
             yield [pool[index] for index in best[np.argsort(distances[best], kind="stable")]]
 
 
 def neighbours(items: Sequence[Term], pool: Sequence[Term], depth: int, language: Language) -> Iterator[list[Term]]:
     """The paper's neighbour semantic structure, from an NNP-TDGM that is trained on the pool at first use."""
     entries = [Entry(**item.model_dump()) for item in items]  # Without their trees.
-    for found in model_function("neighbours")(entries, pool, language):
-        known = {term.id for term in found.neighbours}
-        # A tiny glossary has too few terms outside an item's fold.
-        yield list(islice(chain(found.neighbours, (term for term in pool if term.id not in known)), depth))
+    for analysis in model_function("neighbours")(entries, pool, language):
+        neighbour_ids = {term.id for term in analysis.neighbours}
+        # A tiny glossary has too few terms outside an item's fold, so the rest of the pool fills the ranking.
+        rest = (term for term in pool if term.id not in neighbour_ids)
+        yield list(islice(chain(analysis.neighbours, rest), depth))
 
 
 def retrieval_key(items: Sequence[Term], pool: Sequence[Term], language: Language, method: str) -> str:
-    """Shipped choices are filed under all the data that they depend on, so stale ones are never used."""
-    texts = (sorted((term.id, _query(term, language)) for term in terms) for terms in (items, pool))
-    return fingerprint(*texts, *((term.tree, term.domain) for term in pool if method == "nss"))
+    """A hash of all the data that a choice depends on. Shipped choices are stored under it, so none is ever stale."""
+    item_texts = sorted((term.id, _make_query(term, language)) for term in items)
+    pool_texts = sorted((term.id, _make_query(term, language)) for term in pool)
+    training_labels = [(term.tree, term.domain) for term in pool] if method == "nss" else []
+    return fingerprint(item_texts, pool_texts, *training_labels)
 
 
-def _query(term: Term, language: Language) -> str:
+def _make_query(term: Term, language: Language) -> str:
     return ": ".join(term.text(language))
 
 
-def _others(item: Term, ranking: Iterable[Term], count: int) -> list[Term]:
+def _take_without_namesakes(item: Term, ranking: Iterable[Term], count: int) -> list[Term]:
     return list(islice((term for term in ranking if not term.names & item.names), count))

@@ -33,22 +33,26 @@ def inventory() -> Inventory:
 
 def rows() -> list[tuple[str, str]]:
     """Every (synset, KDML) of the published file."""
-    fields = (line.split("\t") for line in TREES.read().decode().splitlines())
-    return [(f"{synset[3:-1]}-{synset[-1]}", tree.removeprefix("=").strip()) for synset, _, tree, *_ in fields]
+    pairs = []
+    for line in TREES.read().decode().splitlines():
+        synset, _, tree, *_ = line.split("\t")
+        offset, part_of_speech = synset[3:-1], synset[-1]  # The file writes 14915804-n as wn:14915804n.
+        pairs.append((f"{offset}-{part_of_speech}", tree.removeprefix("=").strip()))
+    return pairs
 
 
 def glossary(pool: Literal["domain", "full"] = "domain") -> Glossary:
     """The terms of the paper's four domains. With the full pool, every other HowNet entry joins the pool."""
     with (DATA / "hownet_domain_terms.csv").open(encoding="utf-8", newline="") as file:
-        placed = {row.pop("synset"): row for row in csv.DictReader(file)}
+        domain_terms = {row.pop("synset"): row for row in csv.DictReader(file)}
     alternatives = defaultdict(list)
     for synset, tree in rows():
-        if pool == "full" or synset in placed:
+        if pool == "full" or synset in domain_terms:
             alternatives[synset].append(tree)
     wordnet = WordNet()
     terms = []
     for synset, trees in alternatives.items():
         term, definition = wordnet.entry(synset)
         fields = {"id": synset, "term": term, "definition": definition, "tree": ";".join(trees), "split": "pool"}
-        terms.append(Term.model_validate(fields | placed.get(synset, {})))
+        terms.append(Term.model_validate(fields | domain_terms.get(synset, {})))
     return Glossary("HowNet", terms)

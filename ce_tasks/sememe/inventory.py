@@ -11,11 +11,11 @@ class Inventory:
 
     def __init__(self, sememes: Iterable[str], roles: Iterable[str] = ()) -> None:
         self.sememes = frozenset(sememes)
-        self._by_half = _sole_owners((half, sememe) for sememe in self.sememes for half in _halves(sememe))
-        self._by_folded_name = _sole_owners(
-            (name.casefold(), sememe) for sememe in self.sememes for name in (sememe, *_halves(sememe))
+        self._by_half = _index_unambiguous((half, sememe) for sememe in self.sememes for half in _split_halves(sememe))
+        self._by_folded_name = _index_unambiguous(
+            (name.casefold(), sememe) for sememe in self.sememes for name in (sememe, *_split_halves(sememe))
         )
-        self._by_folded_role = _sole_owners((role.casefold(), role) for role in {NO_ROLE, *roles})
+        self._by_folded_role = _index_unambiguous((role.casefold(), role) for role in {NO_ROLE, *roles})
 
     @classmethod
     def of(cls, trees: Iterable[Tree], sememes: Iterable[str] | None = None) -> "Inventory":
@@ -26,11 +26,13 @@ class Inventory:
         return cls(sememes, (role for tree in trees for role in tree.relations()))
 
     def repair(self, label: str) -> str:
-        """The one sememe that the label's halves name, or that it spells in another case. Else the label itself."""
+        """The only sememe that shares a half with the label, or else one that differs in case, or else the label."""
         if label in self.sememes:
             return label
-        named = {self._by_half[half] for half in _halves(label) if half in self._by_half}
-        return named.pop() if len(named) == 1 else self._by_folded_name.get(label.casefold(), label)
+        named = {self._by_half[half] for half in _split_halves(label) if half in self._by_half}
+        if len(named) == 1:
+            return named.pop()
+        return self._by_folded_name.get(label.casefold(), label)
 
     def repair_roles(self, tree: Tree) -> Tree:
         """`relateTo` becomes `RelateTo`."""
@@ -38,13 +40,14 @@ class Inventory:
         return Tree(tuple(spelled))
 
 
-def _halves(label: str) -> list[str]:
+def _split_halves(label: str) -> list[str]:
+    """A sememe is written English|Chinese."""
     return label.split("|", 1)
 
 
-def _sole_owners(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Of (key, owner) pairs, the keys that have one owner."""
-    owners = defaultdict(set)
-    for key, owner in pairs:
-        owners[key].add(owner)
-    return {key: own.pop() for key, own in owners.items() if len(own) == 1}
+def _index_unambiguous(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """A dictionary of (key, value) pairs, without the keys that come with several values."""
+    values_by_key = defaultdict(set)
+    for key, value in pairs:
+        values_by_key[key].add(value)
+    return {key: values.pop() for key, values in values_by_key.items() if len(values) == 1}

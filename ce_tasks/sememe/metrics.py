@@ -10,8 +10,13 @@ from ce_tasks.sememe.inventory import Inventory
 from ce_tasks.sememe.tree import Tree
 from ce_tasks.stats.intervals import Estimate, ratio
 
-Fraction = tuple[int, int]
-"""A term's share of a metric's numerator and denominator. For F1: twice the matches, over predicted plus gold."""
+
+class Fraction(NamedTuple):
+    """A term's share of a pooled metric. For F1 it is twice the matches, over predicted plus gold."""
+
+    numerator: int
+    denominator: int
+
 
 _PARTS: dict[str, Callable[[Tree], Sequence[Hashable]]] = {
     "triple_f1": Tree.triples,
@@ -25,60 +30,77 @@ F1S = dict.fromkeys(_PARTS, partial(ratio, empty=1.0))
 class Scored(NamedTuple):
     fractions: dict[str, Fraction]
     tree: Tree
-    """The answer after both steps."""
+    """The answer after post-processing."""
 
 
 def score(
     output: str, golds: Sequence[Tree], inventory: Inventory, groups: Iterable[str] = (), format: str = "quintuple"
 ) -> Scored:
-    """Post-process a model's text and compare it with the gold. `_raw` is the same with neither step applied."""
+    """Post-process a model's text and compare it with the gold.
+
+    The paper's two steps repair unknown sememes and drop malformed parts. The `_raw` metrics apply neither.
+    """
     mention = FORMATS[format].answer(output)
-    # Quoted values are not in HowNet's inventory, and repair must not turn a right one into a sememe.
-    right = {node.label for gold in golds for node in gold.nodes}
-    answer = inventory.repair_roles(
-        mention.read(lambda label: label if label in right else inventory.repair(label)).tree
-    )
+    gold_labels = {node.label for gold in golds for node in gold.nodes}
+
+    def repair(label: str) -> str:
+        """Quoted values are not in HowNet's inventory, and repair must not turn a right one into a sememe."""
+        return label if label in gold_labels else inventory.repair(label)
+
+    answer = inventory.repair_roles(mention.read(repair).tree)
     f1s = compare(answer, golds)
     unrepaired, well_formed = mention.as_written
-    raw = f1s if well_formed and unrepaired == answer else compare(unrepaired if well_formed else Tree(), golds)
-    fractions = (
-        f1s
-        | {f"{name}_{group}": fraction for group in groups for name, fraction in f1s.items()}
-        | {f"{name}_raw": fraction for name, fraction in raw.items()}
-        | {"parsed": (int(bool(answer.nodes)), 1), "well_formed": (int(well_formed), 1)}
-    )
+    raw_answer = unrepaired if well_formed else Tree()
+    raw_f1s = f1s if raw_answer == answer else compare(raw_answer, golds)
+
+    fractions = dict(f1s)
+    fractions |= {f"{name}_{group}": fraction for group in groups for name, fraction in f1s.items()}
+    fractions |= {f"{name}_raw": fraction for name, fraction in raw_f1s.items()}
+    fractions["parsed"] = Fraction(1 if answer.nodes else 0, 1)
+    fractions["well_formed"] = Fraction(1 if well_formed else 0, 1)
     return Scored(fractions, answer)
 
 
 def compare(answer: Tree, golds: Sequence[Tree]) -> dict[str, Fraction]:
-    """With the best of the gold alternatives."""
-    return max(
-        ({name: _overlap(parts(answer), parts(gold)) for name, parts in _PARTS.items()} for gold in golds), key=merit
-    )
+    """The four F1s against the gold alternative that suits the answer best."""
+    return max((_compare_with_one(answer, gold) for gold in golds), key=merit)
 
 
-def merit(f1s: dict[str, Fraction]) -> tuple[float, ...]:
-    """Triple F1, then sememe F1."""
-    return tuple(top / bottom if bottom else 1.0 for top, bottom in (f1s["triple_f1"], f1s["sememe_f1"]))
+def merit(f1s: dict[str, Fraction]) -> tuple[float, float]:
+    """The sort key of a comparison: triple F1, then sememe F1."""
+    return _divide(f1s["triple_f1"]), _divide(f1s["sememe_f1"])
 
 
 def statistics(groups: Iterable[str] = ()) -> dict[str, Callable[[list[Any]], Estimate]]:
     """How each metric pools the fractions of `score`."""
-    endings = ["", *(f"_{group}" for group in ("raw", *sorted(set(groups))))]
-    named = {name + ending: statistic for ending in endings for name, statistic in F1S.items()}
-    return {**named, "parsed": ratio, "well_formed": ratio}
+    suffixes = ["", "_raw", *(f"_{group}" for group in sorted(set(groups)))]
+    f1s = {name + suffix: statistic for suffix in suffixes for name, statistic in F1S.items()}
+    return {**f1s, "parsed": ratio, "well_formed": ratio}
 
 
 def summarise(scores: Sequence[dict[str, Fraction]], groups: Iterable[str] = ()) -> dict[str, float | None]:
     """Every metric and its standard error, as the tasks report them."""
     summary = {}
     for name, statistic in statistics(groups).items():
-        summary[name], summary[f"{name}_stderr"], *_ = statistic([term[name] for term in scores if name in term])
+        estimate = statistic([fractions[name] for fractions in scores if name in fractions])
+        summary[name] = estimate.value
+        summary[f"{name}_stderr"] = estimate.stderr
     return summary
 
 
-def _overlap(answer: Sequence[Hashable], gold: Sequence[Hashable]) -> Fraction:
-    shared = {*answer}.intersection(gold)
-    if shared and len({*gold}) < len(gold):  # Only then can a repeat match too.
-        return 2 * (Counter(answer) & Counter(gold)).total(), len(answer) + len(gold)
-    return 2 * len(shared), len(answer) + len(gold)
+def _compare_with_one(answer: Tree, gold: Tree) -> dict[str, Fraction]:
+    return {name: _compute_f1(list_parts(answer), list_parts(gold)) for name, list_parts in _PARTS.items()}
+
+
+def _compute_f1(answer: Sequence[Hashable], gold: Sequence[Hashable]) -> Fraction:
+    """The parts are multisets. Sets are faster, and give the same count unless the gold has a repeat."""
+    distinct_gold = set(gold)
+    matches = len(distinct_gold.intersection(answer))
+    if matches and len(distinct_gold) < len(gold):
+        matches = (Counter(answer) & Counter(gold)).total()
+    return Fraction(2 * matches, len(answer) + len(gold))
+
+
+def _divide(f1: Fraction) -> float:
+    """Two trees that both lack a kind of part agree fully on it."""
+    return f1.numerator / f1.denominator if f1.denominator else 1.0

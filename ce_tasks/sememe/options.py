@@ -29,18 +29,18 @@ class SememeOptions(Options):
     breakdowns: bool = False
 
     @model_validator(mode="after")
-    def _has_one_glossary(self) -> "SememeOptions":
+    def _require_one_glossary(self) -> "SememeOptions":
         if self.terms and self.source == "hownet":
             raise ValueError("a task on HowNet cannot take terms")
         return self
 
     def idle(self, written: bool) -> dict[str, str]:
-        idle = {}
+        needs = {}
         if self.terms is None:
-            idle["encoding"] = "a file of yours, in `terms`"
+            needs["encoding"] = "a file of yours, in `terms`"
         if self.source != "hownet":
-            idle["pool"] = "a task on HowNet, such as sememe_hownet"
-        return idle
+            needs["pool"] = "a task on HowNet, such as sememe_hownet"
+        return needs
 
     @property
     def bundled(self) -> bool:

@@ -19,8 +19,9 @@ ANSWER_TOKENS = 512
 class _Wording:
     instruction: str
     formats: dict[str, tuple[str, str]]
-    """For each: its rule, and the last reasoning step."""
-    marks: str
+    """For each format: its rule, and the last reasoning step."""
+    rule_ending: str
+    """The end of every format's rule."""
     steps: str
     definition: str
     step_names: tuple[str, str, str]
@@ -51,7 +52,7 @@ _ENGLISH = _Wording(
             "End with the JSON.",
         ),
     },
-    marks=", and ~ stands for the term itself.",
+    rule_ending=", and ~ stands for the term itself.",
     steps="First name the root, the term's category. Then list all sememes, then the roles that link them. ",
     definition="Definition:",
     step_names=("Root:", "Sememes:", "Roles:"),
@@ -79,7 +80,7 @@ _CHINESE = _Wording(
             "最后写JSON。",
         ),
     },
-    marks="，~指术语本身。",
+    rule_ending="，~指术语本身。",
     steps="先写根，即术语的类别；再列出全部义原和连接它们的角色；",
     definition="定义:",
     step_names=("根:", "义原:", "角色:"),
@@ -103,14 +104,14 @@ class Prompt:
     def step_names(self) -> list[str]:
         return [*self.wording.step_names, self._cue(cues.TREE[self.format])]
 
-    def fitted(
+    def fit_to_budget(
         self, entry: Entry, shots: Sequence[Term], layout: Layout, window: Window, budget: int | None
     ) -> tuple[Any, int]:
-        """The prompt with as many of the examples, the best first, as fit, and their number."""
+        """The prompt, and the number of examples in it. `shots` has the best first, and is cut from the end to fit."""
         worked = [(self.question(shot), self.answer(shot)) for shot in shots]
         for kept in range(len(shots), -1, -1):
-            # The best example stands last, next to the input.
-            text = layout.ask(self.question(entry), f"\n{self._cue(cues.ANSWER)}", self.preamble(), worked[:kept][::-1])
+            best_last = worked[:kept][::-1]  # So that the best example stands next to the input.
+            text = layout.ask(self.question(entry), f"\n{self._cue(cues.ANSWER)}", self.preamble(), best_last)
             if window.fits(text, budget):
                 return text, kept
         raise InputError(
@@ -120,8 +121,10 @@ class Prompt:
 
     def preamble(self) -> str:
         rule, last_step = self.wording.formats[self.format]
-        steps = [self.wording.steps + last_step] * self.cot
-        return "\n".join([self.wording.instruction, rule + self.wording.marks, *steps])
+        lines = [self.wording.instruction, rule + self.wording.rule_ending]
+        if self.cot:
+            lines.append(self.wording.steps + last_step)
+        return "\n".join(lines)
 
     def question(self, term: Entry) -> str:
         name, definition = (" ".join(text.split()) for text in term.text(self.language))

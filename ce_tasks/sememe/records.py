@@ -37,7 +37,7 @@ class Entry(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _term_is_default_id(cls, fields: dict[str, Any]) -> dict[str, Any]:
+    def _default_id_to_term(cls, fields: dict[str, Any]) -> dict[str, Any]:
         return {"id": fields.get("term", ""), **fields}
 
     def key(self) -> str:
@@ -66,7 +66,7 @@ class Draft(Entry):
 
     @field_validator("tree")
     @classmethod
-    def _is_kdml(cls, tree: str) -> str:
+    def _require_kdml(cls, tree: str) -> str:
         if tree:
             kdml.parse(tree)
         return tree
@@ -96,8 +96,13 @@ class Prediction(Record):
 
 
 def lacking_language(entries: Sequence[Entry], language: Language) -> list[Entry]:
-    lacking = [entry for entry in entries if language != "en" and not (entry.term_zh and entry.definition_zh)]
-    return [entry for entry in lacking if language != "zh" or not CHINESE.search(entry.definition)]
+    """The entries that cannot be shown in the language. For `zh`, a Chinese text in `definition` serves too."""
+    if language == "en":
+        return []
+    untranslated = [entry for entry in entries if not (entry.term_zh and entry.definition_zh)]
+    if language == "zh":
+        return [entry for entry in untranslated if not CHINESE.search(entry.definition)]
+    return untranslated
 
 
 def require_language(name: object, entries: Sequence[Entry], language: Language) -> None:

@@ -20,7 +20,9 @@ class Source(BaseModel):
     def glossary(self) -> Glossary:
         if self.terms == "hownet":
             glossary = hownet.glossary(self.pool)
+        elif self.terms == "bundled":
+            glossary = Glossary.bundled()
         else:
-            glossary = Glossary.bundled() if self.terms == "bundled" else Glossary.read(self.terms, self.encoding)
+            glossary = Glossary.read(self.terms, self.encoding)
         require_language(glossary.name, glossary.terms, self.language)
         return glossary

@@ -54,6 +54,7 @@ class Answer(NamedTuple):
 
 
 Repair = Callable[[str], str]
+"""Maps a label as written to a sememe. `str` is the repair that changes nothing."""
 
 
 class Mention(NamedTuple):

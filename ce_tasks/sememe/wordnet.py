@@ -25,20 +25,22 @@ class WordNet:
     def __init__(self) -> None:
         folders = [*os.environ.get("NLTK_DATA", "").split(os.pathsep), str(data_dir() / "nltk_data")]
         copies = [Path(folder) / "corpora" / "wordnet.zip" for folder in folders if folder]
-        path = next(filter(Path.exists, copies), copies[-1])
+        path = next((copy for copy in copies if copy.exists()), copies[-1])  # The last is where we download to.
         ARCHIVE.fetch(path)
         try:
             with ZipFile(path) as archive:
                 self._files = {pos: archive.read(f"wordnet/data.{name}") for pos, name in _FILES.items()}
         except (BadZipFile, KeyError, zlib.error):
-            raise ARCHIVE.altered(path) from None
+            raise ARCHIVE.make_altered_error(path) from None
         if hashlib.sha256(b"".join(self._files.values())).hexdigest() != _CONTENT_SHA256:
-            raise ARCHIVE.altered(path)
+            raise ARCHIVE.make_altered_error(path)
 
     def entry(self, synset: str) -> tuple[str, str]:
         """The first lemma and the definition, without usage examples, of a synset such as 14915804-n."""
         offset, pos = synset.split("-")
         data = self._files[pos]
-        head, gloss = data[int(offset) : data.index(b"\n", int(offset))].decode().split("|", 1)
+        start = int(offset)  # A synset's number is the byte offset of its line.
+        line = data[start : data.index(b"\n", start)].decode()
+        head, gloss = line.split("|", 1)
         lemma = re.sub(r"\(\w+\)$", "", head.split()[4])  # An adjective may carry its position, as in galore(ip).
         return lemma.replace("_", " "), re.sub(r'".*?"', "", gloss).strip("; ")
