@@ -9,9 +9,10 @@ from ce_tasks.harness.benchmark import all_benchmarks
 
 
 def check(path: Path, encoding: str | None = None) -> str:
-    """A file that cannot be used at all is an error."""
+    """The report on the file, as the first kind whose columns it has. A file of no kind is an error."""
+    kinds = [kind for benchmark in all_benchmarks().values() for kind in benchmark.file_kinds]
     lacking = []
-    for kind in (kind for benchmark in all_benchmarks().values() for kind in benchmark.file_kinds):
+    for kind in kinds:
         try:
             rows = read_records(path, kind.record, encoding)
         except MissingColumns as error:

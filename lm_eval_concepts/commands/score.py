@@ -30,15 +30,19 @@ def score_file(
     missing = sum(item.id not in outputs for item in items)
     if missing:
         print(f"{missing} of {len(items)} {split} terms have no prediction and count as wrong", file=sys.stderr)
-    known = glossary.inventory(hownet.inventory().sememes if "hownet" in (terms, inventory) else None)
+    uses_hownet = terms == "hownet" or inventory == "hownet"
+    known = glossary.inventory(hownet.inventory().sememes if uses_hownet else None)
+    answers = [outputs.get(item.id, "") for item in items]
     groups = breakdowns.groups(items, glossary.pool())
     scores = [
-        metrics.score(outputs.get(item.id, ""), item.golds, known, own, format).fractions
-        for item, own in zip(items, groups, strict=True)
+        metrics.score(answer, item.golds, known, item_groups, format).fractions
+        for answer, item, item_groups in zip(answers, items, groups, strict=True)
     ]
-    # Saved text does not say what limit it had, so only unfinished thinking shows that it was cut.
-    cuts = [(without_thinking(outputs.get(item.id, "")).unfinished, 1) for item in items]
     summary = metrics.summarise(scores, chain(*groups))
-    if any(cut for cut, _ in cuts):
-        summary["hit_token_limit"], summary["hit_token_limit_stderr"], *_ = ratio(cuts)
+    # Saved text does not say what limit it had, so only unfinished thinking shows that it was cut.
+    were_cut = [without_thinking(answer).unfinished for answer in answers]
+    if any(were_cut):
+        share_cut = ratio([(was_cut, 1) for was_cut in were_cut])
+        summary["hit_token_limit"] = share_cut.value
+        summary["hit_token_limit_stderr"] = share_cut.stderr
     return summary | {"terms": len(items), "missing": missing}

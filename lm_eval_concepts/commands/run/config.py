@@ -18,7 +18,7 @@ from ce_tasks.errors import describe, refuse, suggestion
 from ce_tasks.files.settings import read_settings
 
 
-def _listed(value: Any) -> Any:
+def _wrap_in_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
@@ -27,8 +27,10 @@ class _Strict(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _has_known_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for key in given:
             if key not in cls.model_fields:
                 advice = suggestion(key, cls.model_fields) or f" They are {', '.join(cls.model_fields)}"
                 raise ValueError(f"{key} is not a setting.{advice}")
@@ -36,7 +38,7 @@ class _Strict(BaseModel):
 
 
 class _Settings(_Strict):
-    """A task's own win over the file's."""
+    """Settings that the file may give for all tasks, and that a task's entry may override."""
 
     limit: PositiveInt | None = None
     num_fewshot: NonNegativeInt | None = None
@@ -49,34 +51,39 @@ class TaskEntry(_Settings):
 
 
 class ModelEntry(_Strict):
-    model: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+    model: Annotated[list[str], BeforeValidator(_wrap_in_list), Field(min_length=1)]
     """A preset, a hub name, a folder, an adapter or an API's name for it. Several are seeds of one recipe."""
     name: str | None = None
     back_end: str | None = None
     args: dict[str, Any] = {}
     chat: bool | None = None
-    tasks: Annotated[list[str], BeforeValidator(_listed)] | None = None
+    tasks: Annotated[list[str], BeforeValidator(_wrap_in_list)] | None = None
     base_url: str | None = None
     key_variable: str | None = None
 
 
-def _short(field: str) -> BeforeValidator:
-    """A name alone stands for an entry that has nothing else."""
-    return BeforeValidator(lambda own: [one if isinstance(one, dict) else {field: one} for one in _listed(own)])
+def _allow_bare_names(field: str) -> BeforeValidator:
+    """In a list of entries, a name alone stands for {field: name}."""
+
+    def expand(entries: Any) -> list[Any]:
+        return [entry if isinstance(entry, dict) else {field: entry} for entry in _wrap_in_list(entries)]
+
+    return BeforeValidator(expand)
 
 
 class Config(_Settings):
-    models: Annotated[list[ModelEntry], _short("model"), Field(min_length=1)]
-    tasks: Annotated[list[TaskEntry], _short("task"), Field(min_length=1)]
+    models: Annotated[list[ModelEntry], _allow_bare_names("model"), Field(min_length=1)]
+    tasks: Annotated[list[TaskEntry], _allow_bare_names("task"), Field(min_length=1)]
     baselines: bool = True
 
     def settled(self, task: TaskEntry) -> TaskEntry:
-        """With the file's settings filled in."""
-        shared = self.model_dump(include={*_Settings.model_fields})
-        own = task.model_dump(exclude_unset=True)
-        return TaskEntry(
-            **shared | own | {name: shared[name] | own.get(name, {}) for name in ("options", "gen_kwargs")}
-        )
+        """The task's entry with the file's settings as defaults. Dictionaries are merged key by key."""
+        defaults = self.model_dump(include=set(_Settings.model_fields))
+        overrides = task.model_dump(exclude_unset=True)
+        merged = defaults | overrides
+        for name in ("options", "gen_kwargs"):
+            merged[name] = defaults[name] | overrides.get(name, {})
+        return TaskEntry(**merged)
 
 
 def read_config(path: Path) -> Config:
