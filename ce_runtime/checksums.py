@@ -1,4 +1,4 @@
-"""Tells one model in memory from another."""
+"""A checksum that identifies a loaded model."""
 
 import hashlib
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 
 
 def weights_in_memory_hash(model: Any) -> str:
-    """Of the weights as they are now, which may have been edited since they were loaded."""
+    """The SHA-256 of the current weights, which may have been edited since they were loaded."""
     digest = hashlib.sha256()
     for name, tensor in model.state_dict().items():
         digest.update(name.encode())

@@ -1,4 +1,4 @@
-"""A sentence encoder, for dense retrieval and below NNP-TDGM."""
+"""A sentence encoder, used by dense retrieval and by NNP-TDGM."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ _BATCH = 64
 
 class EncodedBatch(NamedTuple):
     rows: list[int]
-    """The places of its texts among all that were given."""
+    """The index of each of its texts in the input."""
     states: Tensor
     """[text, token, feature], padded."""
     mask: Tensor
@@ -38,7 +38,7 @@ class Encoder:
 
     @torch.no_grad()
     def batches(self, texts: Sequence[str], max_tokens: int, label: str) -> Iterator[EncodedBatch]:
-        """The last layer's states, for texts of like length at a time."""
+        """The last layer's hidden states, in batches of texts of similar length."""
         tokens = self.tokenizer(list(texts), truncation=True, max_length=max_tokens)["input_ids"]
         by_length = sorted(range(len(texts)), key=lambda index: len(tokens[index]))
         for start in tqdm(range(0, len(texts), _BATCH), desc=label, leave=False, delay=2):

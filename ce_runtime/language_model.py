@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, chain
-from typing import Any
+from itertools import accumulate, chain, takewhile
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from transformers import GenerationConfig
 
 from ce_runtime import packing
 from ce_runtime.engine.network import Network
-from ce_runtime.engine.scoring import score_any
+from ce_runtime.engine.scoring import Request, score_any
 from ce_runtime.kernels import speed_up
 from ce_runtime.loading import context_length, load_tokenizer
 from ce_runtime.packing import Batch, Tokens
@@ -27,8 +27,14 @@ _SAMPLE_ROWS = 48
 _TEXTS_AT_ONCE = 256
 
 
+class EncodedText(NamedTuple):
+    tokens: list[int]
+    part_ends: list[int]
+    """The number of tokens up to the end of each of the text's parts."""
+
+
 def make_trainable(model: Any) -> None:
-    """Ready it for packing, and take dropout out, so that a run depends on nothing but its seed."""
+    """Switch to packed attention and fast kernels, and turn dropout off so that a run depends only on its seed."""
     if attention_of(model.config) == "sdpa" and model.is_backend_compatible():
         model.set_attn_implementation(packing.ATTENTION)
     for module in list(model.modules()):
@@ -47,58 +53,75 @@ class LanguageModel:
     tokenizer: Any
     layout: Layout
     packed: bool
+    """Whether a batch is packed into one row. If not, it is padded."""
 
     @classmethod
     def of(cls, model: Any, tokenizer_name: str, chat: bool = False, revision: str | None = None) -> "LanguageModel":
         tokenizer = load_tokenizer(tokenizer_name, revision)
         if chat and not tokenizer.chat_template:
             raise InputError(f"--apply_chat_template: {tokenizer_name} has no chat template")
-        # With FSDP's thrifty loading only the first process has weights. It tells the others.
+        # With FSDP's low-memory loading only the first process has weights. It sends its answer to the others.
         packed = model.device.type != "meta" and packing.packs_exactly(model)
         if not packed:
             logging.getLogger(__name__).warning("This model cannot be packed exactly, so its batches are padded.")
-        return cls(model, tokenizer, Layout(chat_template=partial(_chat, tokenizer) if chat else None), packed)
+        chat_template = partial(_apply_chat_template, tokenizer) if chat else None
+        return cls(model, tokenizer, Layout(chat_template=chat_template), packed)
 
-    def encode(self, texts: Iterable[Sequence[str]]) -> list[tuple[list[int], list[int]]]:
-        """For each text's parts: the tokens of the whole, and where each part ends in them, as lm-eval divides it."""
-        prefixes = [list(accumulate(parts)) for parts in texts]
-        distinct = list(dict.fromkeys(chain(*prefixes)))
-        special, limit = self.layout.chat_template is None, context_length(self.model.config, self.tokenizer)
-        tokens: dict[str, list[int]] = {}
-        for some in (distinct[start : start + _TEXTS_AT_ONCE] for start in range(0, len(distinct), _TEXTS_AT_ONCE)):
-            ids = self.tokenizer(some, add_special_tokens=special, verbose=False)["input_ids"]
-            tokens.update(zip(some, ids, strict=True))
-        if long := next((own[-1] for own in prefixes if len(tokens[own[-1]]) > limit), None):
-            raise InputError(f"The text {long[:80]!r}... is longer than the model's {limit} tokens")
-        return [(tokens[own[-1]], [len(tokens[prefix]) for prefix in own]) for own in prefixes]
+    def encode(self, texts: Iterable[Sequence[str]]) -> list[EncodedText]:
+        """Tokenize texts that are given in parts. As in lm-eval, a part ends where the text up to it would end."""
+        prefixes_by_text = [list(accumulate(parts)) for parts in texts]
+        tokens_of = self._tokenize(chain(*prefixes_by_text))
+        limit = context_length(self.model.config, self.tokenizer)
+        encoded = []
+        for prefixes in prefixes_by_text:
+            text = prefixes[-1]
+            if len(tokens_of[text]) > limit:
+                raise InputError(f"The text {text[:80]!r}... is longer than the model's {limit} tokens")
+            encoded.append(EncodedText(tokens_of[text], [len(tokens_of[prefix]) for prefix in prefixes]))
+        return encoded
+
+    def _tokenize(self, texts: Iterable[str]) -> dict[str, list[int]]:
+        distinct = list(dict.fromkeys(texts))
+        add_special_tokens = self.layout.chat_template is None  # A chat template writes its own.
+        tokens_of: dict[str, list[int]] = {}
+        for start in range(0, len(distinct), _TEXTS_AT_ONCE):
+            batch = distinct[start : start + _TEXTS_AT_ONCE]
+            ids = self.tokenizer(batch, add_special_tokens=add_special_tokens, verbose=False)["input_ids"]
+            tokens_of.update(zip(batch, ids, strict=True))
+        return tokens_of
 
     def openings(self, sentences: Iterable[str], request: str) -> list[list[int]]:
         """The tokens of sentences for the model to go on with. In a chat, each opens the reply to `request`."""
-        return [tokens for tokens, _ in self.encode([self.layout.begin(one, request)] for one in sentences)]
+        texts = [[self.layout.begin(sentence, request)] for sentence in sentences]
+        return [text.tokens for text in self.encode(texts)]
 
     @property
     def sliding_window(self) -> int | None:
         return getattr(self.model.config.get_text_config(), "sliding_window", None)
 
     def batch(self, sequences: Sequence[Tokens], length: int = 0) -> Batch:
-        """Our mask replaces the model's own, so it serves only sequences that a sliding window would not cut."""
-        fits = not self.sliding_window or max(map(len, sequences)) <= self.sliding_window
-        return packing.pack(sequences, length) if self.packed and fits else packing.pad(sequences)
+        """Pack the sequences if that is exact, and else pad them. `length` is a fixed size for a packed row."""
+        # The packed mask replaces the model's own, so it is wrong for a sequence that a sliding window would cut.
+        fits_window = not self.sliding_window or max(map(len, sequences)) <= self.sliding_window
+        if self.packed and fits_window:
+            return packing.pack(sequences, length)
+        return packing.pad(sequences)
 
     def loglikelihoods(self, pairs: Sequence[tuple[str, str]]) -> tuple[list[float], int]:
         """log P(continuation | context) for each pair, by ce-hf's scorer, and the number of tokens scored."""
-        requests = [(tokens[:-1], tokens[start:]) for tokens, (start, _) in self.encode(pairs)]
+        requests = [Request(text.tokens[:-1], text.tokens[text.part_ends[0] :]) for text in self.encode(pairs)]
         scores = score_any(Network(self.model, self.model.device), requests)
-        return [logprob for logprob, _ in scores], sum(len(targets) for _, targets in requests)
+        return [logprob for logprob, _ in scores], sum(len(request.targets) for request in requests)
 
     @torch.no_grad()
     def states(self, sequences: Sequence[Tokens], counts: Sequence[int]) -> list[Tensor]:
         """The last hidden state at each sequence's final `count` tokens."""
         result = [torch.empty(0)] * len(sequences)
-        nowhere = torch.zeros(1, dtype=torch.long, device=self.model.device)
+        # No logits are needed, so the output layer is run for one token only.
+        first_token = torch.zeros(1, dtype=torch.long, device=self.model.device)
         for members, batch in self._batches(sequences, "Reading"):
             inputs = packing.to_device(batch.inputs, self.model.device)
-            states = packing.forward(self.model, inputs, nowhere, hidden=True)[1].float().cpu()
+            states = packing.forward(self.model, inputs, first_token, hidden=True).states.float().cpu()
             for member, places in zip(members, batch.places, strict=True):
                 result[member] = states[places[-counts[member] :]]
         return result
@@ -106,8 +129,7 @@ class LanguageModel:
     @torch.no_grad()
     def sample(self, prompts: Sequence[Tokens], length: int, seed: int, top_k: int = 50) -> list[list[int]]:
         """A seeded continuation of each prompt, cut before the model's end token."""
-        ends = self.model.generation_config.eos_token_id
-        ends = ends if isinstance(ends, list) else [self.tokenizer.eos_token_id if ends is None else ends]
+        end_tokens = self._end_tokens()
         settings = GenerationConfig(
             do_sample=True,
             top_k=top_k,
@@ -115,40 +137,58 @@ class LanguageModel:
             temperature=1.0,
             repetition_penalty=1.0,
             max_new_tokens=length,
-            eos_token_id=ends,
-            pad_token_id=ends[0],
+            eos_token_id=end_tokens,
+            pad_token_id=end_tokens[0],
         )
         result: list[list[int]] = [[] for _ in prompts]
         order = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
         torch.manual_seed(seed)
         for start in tqdm(range(0, len(order), _SAMPLE_ROWS), desc="Sampling", leave=False):
             members = order[start : start + _SAMPLE_ROWS]
-            width = len(prompts[members[-1]])
-            gaps = torch.tensor([width - len(prompts[member]) for member in members])
-            rows = torch.tensor([[ends[0]] * (width - len(prompts[member])) + [*prompts[member]] for member in members])
-            inputs = {"input_ids": rows, "attention_mask": (torch.arange(width) >= gaps[:, None]).long()}
+            inputs = _pad_left([prompts[member] for member in members], end_tokens[0])
             output = self.model.generate(**packing.to_device(inputs, self.model.device), generation_config=settings)
-            for member, tokens in zip(members, output[:, width:].tolist(), strict=True):
-                result[member] = tokens[: next((at for at, token in enumerate(tokens) if token in ends), None)]
+            continuations = output[:, inputs["input_ids"].shape[1] :].tolist()
+            for member, tokens in zip(members, continuations, strict=True):
+                result[member] = list(takewhile(lambda token: token not in end_tokens, tokens))
         return result
 
+    def _end_tokens(self) -> list[int]:
+        configured = self.model.generation_config.eos_token_id
+        if isinstance(configured, list):
+            return configured
+        if configured is None:
+            return [self.tokenizer.eos_token_id]
+        return [configured]
+
     def _batches(self, sequences: Sequence[Tokens], label: str) -> Iterator[tuple[list[int], Batch]]:
-        """Batches of about the same cost, with like sequences together."""
+        """Batches of about equal cost, each with its sequences' indices. Sorting brings shared prefixes together."""
         groups: list[list[int]] = []
-        cost = _BATCH_TOKENS
+        cost = 0
         previous: Tokens = ()
         for index in sorted(range(len(sequences)), key=lambda index: list(sequences[index])):
-            if cost >= _BATCH_TOKENS:
+            if not groups or cost >= _BATCH_TOKENS:
                 groups.append([])
                 cost = 0
             groups[-1].append(index)
-            cost += len(sequences[index]) - self.packed * packing.shared_length(previous, sequences[index])
+            cost += len(sequences[index])
+            if self.packed:
+                cost -= packing.shared_length(previous, sequences[index])
             previous = sequences[index]
         for members in tqdm(groups, desc=label, leave=False):
             yield members, self.batch([sequences[member] for member in members])
 
 
-def _chat(tokenizer: Any, messages: list[dict[str, str]], add_generation_prompt: bool) -> Any:
+def _pad_left(prompts: Sequence[Tokens], pad_token: int) -> dict[str, Tensor]:
+    width = max(map(len, prompts))
+    rows, masks = [], []
+    for prompt in prompts:
+        padding = width - len(prompt)
+        rows.append([pad_token] * padding + list(prompt))
+        masks.append([0] * padding + [1] * len(prompt))
+    return {"input_ids": torch.tensor(rows), "attention_mask": torch.tensor(masks)}
+
+
+def _apply_chat_template(tokenizer: Any, messages: list[dict[str, str]], add_generation_prompt: bool) -> Any:
     return tokenizer.apply_chat_template(
         messages,
         tokenize=False,

@@ -35,7 +35,7 @@ def load_adapter_config(adapter: str) -> Any:
 
 
 def apply_adapter(model: Any, adapter: str, revision: str | None = None, **arguments: Any) -> Any:
-    """The model inside peft's wrapper. Its own layers are changed too."""
+    """Wrap the model in peft's adapter. This also changes the given model's layers in place."""
     from peft import PeftModel
 
     with _explaining_failure(f"the adapter {adapter}"):
@@ -52,7 +52,7 @@ def save_merged(base: str, adapter: str, folder: Path, revision: str | None = No
 
 
 def context_length(config: Any, tokenizer: Any) -> int:
-    """As lm-eval's `hf` works it out."""
+    """The most tokens that the model takes, as lm-eval's `hf` works it out."""
     from lm_eval.models.utils import resolve_max_length
 
     return int(resolve_max_length(config, tokenizer))
@@ -70,8 +70,8 @@ def _require_applied(model: Any, adapter: str, revision: str | None) -> None:
 
     saved = load_peft_weights(adapter, device="cpu", revision=revision).keys()
     needed = get_peft_model_state_dict(model, save_embedding_layers=False).keys()
-    unplaced = {name for name in saved - needed if "lora_" in name}
-    if mismatched := (needed - saved) | unplaced:
+    unused = {name for name in saved - needed if "lora_" in name}
+    if mismatched := (needed - saved) | unused:
         raise InputError(
             f"The adapter {adapter} does not fit the model: {len(mismatched)} weights differ, as {min(mismatched)}"
         )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ Tokens = Sequence[int]
 
 ATTENTION = "ce_blocks"
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-"""Not cuDNN's, which is planned anew, and slowly, for each new length."""
+"""The attention kernels allowed. cuDNN's is left out, since it makes a slow plan for each new length."""
 _BLOCK = 160
 """A prefix tree is closed at about this size, since attention within it costs the square of its size."""
 
@@ -31,7 +31,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Forest:
-    """Prefix trees, depth first. A node sees the nodes before it whose last descendant it does not follow."""
+    """Prefix trees with their nodes in depth-first order: node i is an ancestor of i + 1 to last_descendant[i]."""
 
     tokens: list[int]
     positions: list[int]
@@ -42,31 +42,43 @@ class Forest:
     """The size of each tree."""
 
 
+class Outputs(NamedTuple):
+    logits: Tensor
+    states: Tensor
+    """The last hidden state of every token. Empty unless it was asked for."""
+
+
 def shared_length(first: Tokens, second: Tokens) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
+    """The length of the common prefix."""
+    for index, (first_token, second_token) in enumerate(zip(first, second, strict=False)):
+        if first_token != second_token:
+            return index
+    return min(len(first), len(second))
 
 
 def prefix_trees(sequences: Sequence[Tokens], block: float = math.inf) -> Forest:
-    """A tree is closed at about `block` nodes, and the next one repeats its trunk."""
+    """Merge the sequences' common prefixes. A tree is closed at about `block` nodes; the next repeats the prefix."""
     tokens: list[int] = []
     positions: list[int] = []
     last_descendant: list[int] = []
     places: list[list[int]] = [[] for _ in sequences]
     blocks: list[int] = []
-    path: list[int] = []
+    path: list[int] = []  # The nodes from the root to the latest leaf.
     for index in sorted(range(len(sequences)), key=lambda index: list(sequences[index])):
         sequence = sequences[index]
         shared = shared_length([tokens[node] for node in path], sequence)
-        if shared == 0 or (blocks[-1] > max(block, 8 * shared) and shared < len(sequence)):
+        # A long shared prefix is costly to repeat, so its tree may grow larger.
+        tree_is_full = shared > 0 and blocks[-1] > max(block, 8 * shared)
+        if shared == 0 or (tree_is_full and shared < len(sequence)):
             shared = 0
             blocks.append(0)
         if shared < len(sequence):
-            path = [*path[:shared], *range(len(tokens), len(tokens) + len(sequence) - shared)]
+            new_nodes = range(len(tokens), len(tokens) + len(sequence) - shared)
+            path = [*path[:shared], *new_nodes]
             tokens += sequence[shared:]
             positions += range(shared, len(sequence))
-            last_descendant += path[shared:]
-            blocks[-1] += len(sequence) - shared
+            last_descendant += new_nodes
+            blocks[-1] += len(new_nodes)
             for node in path:
                 last_descendant[node] = path[-1]
         places[index] = path[: len(sequence)]
@@ -74,17 +86,19 @@ def prefix_trees(sequences: Sequence[Tokens], block: float = math.inf) -> Forest
 
 
 def pack(sequences: Sequence[Tokens], length: int = 0) -> Batch:
-    """One row. With `length`, it is filled up to that, for a fixed shape."""
+    """Pack the sequences into one row. With `length`, the row is padded to that fixed size."""
     forest = prefix_trees(sequences, _BLOCK)
-    filling = [0] * (length - len(forest.tokens))
-    reach = torch.tensor([*forest.last_descendant, *range(len(forest.tokens), length)])
-    nodes = torch.arange(len(reach))
+    padding = [0] * (length - len(forest.tokens))
+    last_descendant = torch.tensor([*forest.last_descendant, *range(len(forest.tokens), length)])
+    nodes = torch.arange(len(last_descendant))
     inputs = {
-        "input_ids": torch.tensor([forest.tokens + filling]),
-        "position_ids": torch.tensor([forest.positions + filling]),
-        "attention_mask": ((nodes <= nodes[:, None]) & (nodes[:, None] <= reach))[None, None],
+        "input_ids": torch.tensor([forest.tokens + padding]),
+        "position_ids": torch.tensor([forest.positions + padding]),
+        "attention_mask": ((nodes <= nodes[:, None]) & (nodes[:, None] <= last_descendant))[None, None],
     }
-    return Batch(inputs if length else inputs | {"blocks": _merged(forest.blocks)}, forest.places)
+    if length:  # Blocks differ from batch to batch, so a fixed shape cannot have them.
+        return Batch(inputs, forest.places)
+    return Batch(inputs | {"blocks": _merge_small_blocks(forest.blocks)}, forest.places)
 
 
 def pad(sequences: Sequence[Tokens]) -> Batch:
@@ -95,15 +109,17 @@ def pad(sequences: Sequence[Tokens]) -> Batch:
     return Batch({"input_ids": torch.tensor(rows)}, places)
 
 
-def forward(model: Any, inputs: dict[str, Any], logits_at: Tensor, hidden: bool = False) -> tuple[Tensor, Tensor]:
-    """The logits at some places and, if asked for, the last hidden state at every place."""
-    packed = "position_ids" in inputs
-    outputs = model(
-        **inputs, **({"logits_to_keep": logits_at} if packed else {}), use_cache=False, output_hidden_states=hidden
-    )
-    logits = outputs.logits.flatten(0, 1)
+def forward(model: Any, inputs: dict[str, Any], logits_at: Tensor, hidden: bool = False) -> Outputs:
+    """Run a packed or padded batch. `logits_at` indexes its flattened tokens."""
+    is_packed = "position_ids" in inputs
+    if is_packed:
+        outputs = model(**inputs, logits_to_keep=logits_at, use_cache=False, output_hidden_states=hidden)
+        logits = outputs.logits.flatten(0, 1)
+    else:
+        outputs = model(**inputs, use_cache=False, output_hidden_states=hidden)
+        logits = outputs.logits.flatten(0, 1)[logits_at]
     states = outputs.hidden_states[-1].flatten(0, 1) if hidden else torch.empty(0)
-    return logits if packed else logits[logits_at], states
+    return Outputs(logits, states)
 
 
 def to_device(inputs: dict[str, Any], device: torch.device) -> dict[str, Any]:
@@ -112,25 +128,28 @@ def to_device(inputs: dict[str, Any], device: torch.device) -> dict[str, Any]:
 
 @torch.no_grad()
 def packs_exactly(model: Any) -> bool:
-    """Tried, not assumed: recurrent layers, convolutions and ALiBi all see through the mask."""
+    """Whether packing gives the logits of padding. Recurrent layers, convolutions and ALiBi ignore the mask."""
     if attention_of(model.config) != ATTENTION:
         return False
     sequences = [[11, 12, 13, 14, 15, 16], [11, 12, 17, 18, 19], [20, 21, 22, 23]]
     results = []
     for batch in (pack(sequences), pad(sequences)):
         ends = torch.tensor([place for places in batch.places for place in places[-2:]], device=model.device)
-        results.append(forward(model, to_device(batch.inputs, model.device), ends)[0])
+        results.append(forward(model, to_device(batch.inputs, model.device), ends).logits)
     return agree(results[0], results[1], model.dtype)
 
 
 def agree(logits: Tensor, reference: Tensor, dtype: torch.dtype) -> bool:
     """Whether two sets of logits differ by no more than rounding in `dtype` explains."""
-    ours, plain = (each.float() - each.float().mean(-1, keepdim=True) for each in (logits, reference))
+    if logits.shape != reference.shape:
+        return False
+    # Centred, since a constant added to a row changes no probability.
+    logits, reference = (rows.float() - rows.float().mean(-1, keepdim=True) for rows in (logits, reference))
     tolerance = 1e-3 if dtype == torch.float32 else 0.1
-    return ours.shape == plain.shape and bool(torch.dist(ours, plain) <= tolerance * plain.norm())
+    return bool(torch.dist(logits, reference) <= tolerance * reference.norm())
 
 
-def _merged(blocks: list[int]) -> list[int]:
+def _merge_small_blocks(blocks: list[int]) -> list[int]:
     """Small trees share a call to attention."""
     merged = blocks[:1]
     for size in blocks[1:]:
@@ -144,16 +163,18 @@ def _merged(blocks: list[int]) -> list[int]:
 def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, blocks: Sequence[int] = (), **kwargs: Any
 ) -> tuple[Tensor, None]:
-    """SDPA on the mask's diagonal blocks alone. A GPU does the whole mask sooner than it starts more kernels."""
+    """SDPA on the mask's diagonal blocks alone. On a GPU, one call for the full mask is faster than many."""
     sdpa = stock_sdpa()
     if len(blocks) < 2 or query.is_cuda:
         with sdpa_kernel(KERNELS):
             return sdpa(module, query, key, value, mask, **kwargs)[0], None
-    masks = (
-        mask[..., end - size : end, end - size : end] for size, end in zip(blocks, accumulate(blocks), strict=True)
-    )
-    pieces = zip(*(states.split(list(blocks), dim=2) for states in (query, key, value)), masks, strict=True)
-    return torch.cat([sdpa(module, *piece, **kwargs)[0] for piece in pieces], dim=1), None
+    queries, keys, values = (states.split(list(blocks), dim=2) for states in (query, key, value))
+    outputs = []
+    for index, end in enumerate(accumulate(blocks)):
+        block = slice(end - blocks[index], end)
+        output, _ = sdpa(module, queries[index], keys[index], values[index], mask[..., block, block], **kwargs)
+        outputs.append(output)
+    return torch.cat(outputs, dim=1), None
 
 
 register_attention(ATTENTION, _attention, masked_as_sdpa=True)

@@ -23,8 +23,8 @@ def onednn_works(dtype: torch.dtype) -> bool:
     if not (is_x86 and torch.backends.mkldnn.is_available()) or dtype not in (torch.float32, torch.bfloat16):
         return False
     # Small whole numbers, whose products are exact in either type.
-    rows, weight, bias = ((torch.arange(size, device="cpu") % 5).to(dtype) for size in (24, 12, 4))
-    rows, weight = rows.view(8, 3), weight.view(3, 4).T
+    numbers = (torch.arange(24, device="cpu") % 5).to(dtype)
+    rows, weight, bias = numbers.view(8, 3), numbers[:12].view(3, 4).T, numbers[:4]
     try:
         if dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
             return False

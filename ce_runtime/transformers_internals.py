@@ -17,7 +17,7 @@ def attention_of(config: Any) -> str | None:
 
 @contextmanager
 def using_attention(config: Any, name: str) -> Iterator[None]:
-    """For one pass. The public `set_attn_implementation` walks the whole model, which is too slow for that."""
+    """Switch the attention function for one pass. The public `set_attn_implementation` is too slow for that."""
     before = attention_of(config)
     config._attn_implementation = name
     try:
@@ -32,15 +32,17 @@ def stock_sdpa() -> Callable[..., Any]:
 
 
 def register_attention(name: str, function: Callable[..., Any], masked_as_sdpa: bool) -> None:
-    """Without a mask function under its name, the model makes no mask for it."""
+    """Register an attention function. The model builds a mask for it only with `masked_as_sdpa`."""
     AttentionInterface.register(name, function)
     if masked_as_sdpa:
         AttentionMaskInterface.register(name, AttentionMaskInterface()["sdpa"])
 
 
 def changed_generation_settings(config: GenerationConfig) -> set[str]:
-    """Those that differ from transformers' defaults. If these are not known, all that are set count."""
-    defaults: dict[str, Any] = getattr(GenerationConfig, "_get_default_generation_params", dict)()
+    """The settings that differ from transformers' defaults, or all that are set if the defaults are not known."""
+    defaults: dict[str, Any] = {}
+    if hasattr(GenerationConfig, "_get_default_generation_params"):
+        defaults = GenerationConfig._get_default_generation_params()
     return {name for name, value in config.to_diff_dict().items() if value != defaults.get(name)}
 
 

@@ -44,15 +44,15 @@ def test_every_finished_answer_is_a_tree_of_the_pools_parts(noise, jsonl, name, 
     ("task", "language"), [*((f"sememe_{name}", "en") for name in FORMATS), ("sememe_quintuple", "zh")]
 )
 def test_the_grammar_admits_the_pools_own_answers(noise, task, language):
-    from ce_runtime.engine.constraint import matchers
+    from ce_runtime.engine.constraint import matcher_factory
     from ce_tasks.sememe.grammar import grammar
     from ce_tasks.sememe.prompts import Prompt
 
     prompt, pool = Prompt(language, format=task.removeprefix("sememe_")), Glossary.bundled().pool()
-    rules, fresh = grammar(prompt, [term.golds[0] for term in pool]), matchers(noise.tokenizer, 1000, {0})
+    rules, new_matcher = grammar(prompt, [term.golds[0] for term in pool]), matcher_factory(noise.tokenizer, 1000, {0})
     for term in pool:
         tokens = [*noise.tok_encode(f" {prompt.answer(term)}\n"), 0]
-        assert fresh(rules).validate_tokens(tokens) == len(tokens), term.tree
+        assert new_matcher(rules).validate_tokens(tokens) == len(tokens), term.tree
 
 
 def test_the_stock_path_applies_it_too(tmp_path, jsonl):
@@ -63,8 +63,10 @@ def test_the_stock_path_applies_it_too(tmp_path, jsonl):
         "gen_kwargs": {"max_gen_toks": 60},
     }
     quick = answers(model, "sememe_quintuple", **settings)
+    engine_tokens = model.network.tokens_run
     model.fast = False
     assert answers(model, "sememe_quintuple", **settings) == quick and all("<0," in one for one in quick)
+    assert model.network.tokens_run == engine_tokens > 0
 
 
 def test_two_grammars_in_one_run_stay_apart(noise, jsonl):

@@ -21,8 +21,10 @@ from tiny import save_adapter, save_tiny
 from transformers import GenerationConfig
 
 from ce_adapters.hf import FastHF
-from ce_runtime.engine.decoding import guess
-from ce_runtime.engine.scoring import score
+from ce_runtime.engine.decoding import draft_by_lookup
+from ce_runtime.engine.scoring import Request, score
+from ce_runtime.language_model import LanguageModel, make_trainable
+from ce_runtime.loading import load_model
 from ce_tasks.errors import InputError
 
 STORY = "A stream is a small river. A stream is also a flow of video. A cloud is a mass of drops in the sky. "
@@ -37,6 +39,8 @@ PAIRS = [
     ("云是", "远程计算机"),
 ]
 PROMPTS = [STORY[:end] for end in (1, 11, 26, 26, 38, 70)] + [STORY * 5, "The sky", "云是"]
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def requests(kind, arguments):
@@ -55,16 +59,16 @@ def both(folder, **arguments):
     )
 
 
-def assert_same(stock, ours):
-    expected, got = (model.loglikelihood(requests("loglikelihood", PAIRS)) for model in (stock, ours))
+def assert_same(stock, ce_hf):
+    expected, got = (model.loglikelihood(requests("loglikelihood", PAIRS)) for model in (stock, ce_hf))
     assert [value for value, _ in got] == pytest.approx([value for value, _ in expected], abs=1e-4)
     assert [greedy for _, greedy in got] == [greedy for _, greedy in expected]
     rolling = requests("loglikelihood_rolling", [(STORY * 5,), ("Sky",)])
-    assert ours.loglikelihood_rolling(rolling) == pytest.approx(
+    assert ce_hf.loglikelihood_rolling(rolling) == pytest.approx(
         stock.loglikelihood_rolling(rolling), rel=1e-6, abs=1e-4
     )
     mixed = writing() + writing(PROMPTS[:3], until=[], max_gen_toks=30)
-    assert ours.generate_until(mixed) == stock.generate_until(mixed)
+    assert ce_hf.generate_until(mixed) == stock.generate_until(mixed)
 
 
 @pytest.fixture(scope="module")
@@ -82,29 +86,29 @@ def notes(caplog, monkeypatch):
 @pytest.mark.parametrize(("step", "pads"), [(320, False), (7, False), (16, True)])
 def test_it_equals_hf_at_any_step_size(tiny, notes, architecture, step, pads, monkeypatch):
     monkeypatch.setattr("ce_runtime.engine.attention._BLOCK", 10)
-    monkeypatch.setattr("ce_runtime.engine.head._WORDS", 300)
-    stock, ours = both(tiny(architecture))
-    ours.network.step_tokens, ours.network.held_tokens, ours.network.pads = step, 25 * step, pads
-    assert_same(stock, ours)
-    assert ours.network.tokens_run and not notes()
-    assert (ours.network.head is None) == (architecture == "granite")  # It scales its logits.
+    monkeypatch.setattr("ce_runtime.engine.head._VOCABULARY_SLICE", 300)
+    stock, ce_hf = both(tiny(architecture))
+    ce_hf.network.step_tokens, ce_hf.network.held_tokens, ce_hf.network.pads = step, 25 * step, pads
+    assert_same(stock, ce_hf)
+    assert ce_hf.network.tokens_run and not notes()
+    assert (ce_hf.network.head is None) == (architecture == "granite")  # It scales its logits.
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "qwen2"])
 def test_it_equals_hf_on_cuda(tiny, architecture):
     assert_same(*both(tiny(architecture), device="cuda"))
 
 
-@pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 @pytest.mark.parametrize("precision", [{"dtype": "bfloat16"}, {"mixed_precision_dtype": "bfloat16"}])
 def test_half_precision_takes_the_fast_path(tiny, device, precision):
-    stock, ours = both(tiny("llama"), device=device, **precision)
+    stock, ce_hf = both(tiny("llama"), device=device, **precision)
     expected, got = (
-        [one for one, _ in model.loglikelihood(requests("loglikelihood", PAIRS))] for model in (stock, ours)
+        [one for one, _ in model.loglikelihood(requests("loglikelihood", PAIRS))] for model in (stock, ce_hf)
     )
-    assert ours.fast and got == pytest.approx(expected, rel=0.03)
-    assert all(ours.generate_until(writing(until=[])))
+    assert ce_hf.fast and got == pytest.approx(expected, rel=0.03)
+    assert all(ce_hf.generate_until(writing(until=[])))
 
 
 def test_two_processes_give_one_processs_scores(tiny, tmp_path):
@@ -137,31 +141,65 @@ def test_two_processes_give_one_processs_scores(tiny, tmp_path):
     ],
 )
 def test_what_cannot_be_shortened_takes_the_stock_path_with_one_line(tiny, notes, architecture, reason):
-    stock, ours = both(tiny(architecture))
-    assert_same(stock, ours)
+    stock, ce_hf = both(tiny(architecture))
+    assert_same(stock, ce_hf)
     assert len(notes()) == 1 and reason in notes()[0]
-    assert bool(ours.network.tokens_run) == ("window" in reason)
+    assert bool(ce_hf.network.tokens_run) == ("window" in reason)
 
 
 def test_the_trial_finds_what_the_config_does_not_say(tiny, notes):
-    stock = HFLM(tiny("llama"), device="cpu", max_length=96)
-    stock.model.model.layers[0].mlp.register_forward_hook(lambda module, inputs, output: output.cumsum(1))
-    assert_same(stock, FastHF(stock.model, tokenizer=stock.tokenizer, max_length=96))
+    def recurrent_model():
+        model = load_model(tiny("llama"))
+        model.model.layers[0].mlp.register_forward_hook(lambda module, inputs, output: output.cumsum(1))
+        return model
+
+    assert_same(HFLM(recurrent_model(), max_length=96), FastHF(recurrent_model(), max_length=96))
     assert "a trial gave other logits" in notes()[0]
+
+
+@pytest.mark.parametrize(("architecture", "uses_engine"), [("gpt2", True), ("bloom", False)])
+def test_the_trainers_loglikelihoods_equal_hf(tiny, monkeypatch, architecture, uses_engine):
+    pairs = [(STORY[:end], choice) for end in (8, 26) for choice in (" Yes", " a remote computer", " a remote")]
+    pairs += [(STORY.strip(), " Yes"), ("云是", "远程计算机")]
+    stock = HFLM(tiny(architecture), device="cpu", dtype="float32")
+    expected = [logprob for logprob, _ in stock.loglikelihood(requests("loglikelihood", pairs))]
+
+    engine_calls = []
+
+    def recording_score(*arguments):
+        engine_calls.append(arguments)
+        return score(*arguments)
+
+    monkeypatch.setattr("ce_runtime.engine.scoring.score", recording_score)
+    model = load_model(tiny(architecture))
+    make_trainable(model)
+    logprobs, token_count = LanguageModel.of(model, tiny(architecture)).loglikelihoods(pairs)
+    assert logprobs == pytest.approx(expected, abs=1e-4)
+    assert token_count == sum(len(stock._encode_pair(*pair)[1]) for pair in pairs)
+    assert bool(engine_calls) == uses_engine
+
+
+def test_one_call_can_use_both_decoders(tiny):
+    stock, ce_hf = both(tiny("gpt2"))
+    beams = writing(PROMPTS[:3], num_beams=2)
+    assert ce_hf.generate_until(beams + writing()) == stock.generate_until(beams + writing())
+    engine_tokens = ce_hf.network.tokens_run
+    ce_hf.generate_until(beams)
+    assert ce_hf.network.tokens_run == engine_tokens > 0
 
 
 @pytest.mark.parametrize("name", [GPT2, SMOLLM2])
 def test_real_models_on_our_tasks(small_vua, name):
-    stock, ours = both(name, max_length=None)
+    stock, ce_hf = both(name, max_length=None)
     chat = name == SMOLLM2
     for task, arguments in [
         ("conceptenrich", {"limit": 1}),
         ("vua_allpos", {"limit": 2, "num_fewshot": 1}),
         ("sememe_quintuple", {"limit": 2, "num_fewshot": 1, "gen_kwargs": {"max_gen_toks": 32}}),
     ]:
-        expected, got = (answers(model, task, apply_chat_template=chat, **arguments) for model in (stock, ours))
+        expected, got = (answers(model, task, apply_chat_template=chat, **arguments) for model in (stock, ce_hf))
         assert got == [one if isinstance(one, str) else (pytest.approx(one[0], abs=1e-4), one[1]) for one in expected]
-    assert ours.fast
+    assert ce_hf.fast
 
 
 @pytest.mark.parametrize(
@@ -173,9 +211,9 @@ def test_real_models_on_our_tasks(small_vua, name):
     ],
 )
 def test_adapters(tiny, tmp_path, architecture, config, fast):
-    stock, ours = both(tiny(architecture), peft=save_adapter(tiny(architecture), tmp_path, config))
-    assert_same(stock, ours)
-    assert ours.fast == fast
+    stock, ce_hf = both(tiny(architecture), peft=save_adapter(tiny(architecture), tmp_path, config))
+    assert_same(stock, ce_hf)
+    assert ce_hf.fast == fast
 
 
 def test_an_adapter_that_does_not_apply_is_refused(tiny, tmp_path):
@@ -186,7 +224,7 @@ def test_an_adapter_that_does_not_apply_is_refused(tiny, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("own", "asked", "fast"),
+    ("model_settings", "request_settings", "fast"),
     [
         ({"repetition_penalty": 1.3, "do_sample": True, "top_k": 5}, {}, True),
         ({}, {"repetition_penalty": 1.5}, True),
@@ -197,27 +235,27 @@ def test_an_adapter_that_does_not_apply_is_refused(tiny, tmp_path):
         ({}, {"do_sample": True, "temperature": 1.0}, False),
     ],
 )
-def test_generation_settings(tiny, tmp_path, own, asked, fast):
+def test_generation_settings(tiny, tmp_path, model_settings, request_settings, fast):
     folder = shutil.copytree(tiny("gpt2"), tmp_path / "model")
-    GenerationConfig(**{"eos_token_id": 0} | own).save_pretrained(folder)
+    GenerationConfig(**{"eos_token_id": 0} | model_settings).save_pretrained(folder)
     texts = []
     for model in both(str(folder)):
         torch.manual_seed(0)
-        texts.append(model.generate_until(writing(until=[], **asked)))
+        texts.append(model.generate_until(writing(until=[], **request_settings)))
     assert texts[0] == texts[1] and bool(model.network.tokens_run) == fast
 
 
 def test_each_distinct_prefix_is_run_once(tiny):
-    ours = FastHF(tiny("llama"), device="cpu")
+    stock, ce_hf = both(tiny("llama"))
 
     @settings(max_examples=40)
     @given(st.lists(st.lists(st.integers(1, 3), min_size=2, max_size=9), min_size=1, max_size=12), st.integers(1, 12))
     def check(sequences, step):
-        ours.network.tokens_run, ours.network.step_tokens = 0, step
-        got = score(ours.network, [(one[:-1], one[len(one) // 2 :]) for one in sequences])
-        assert ours.network.tokens_run == len({tuple(one[:end]) for one in sequences for end in range(1, len(one))})
+        ce_hf.network.tokens_run, ce_hf.network.step_tokens = 0, step
+        got = score(ce_hf.network, [Request(one[:-1], one[len(one) // 2 :]) for one in sequences])
+        assert ce_hf.network.tokens_run == len({tuple(one[:end]) for one in sequences for end in range(1, len(one))})
         for one, (value, _) in zip(sequences, got, strict=True):
-            plain = ours.model(torch.tensor([one])).logits[0].log_softmax(-1).tolist()
+            plain = stock.model(torch.tensor([one])).logits[0].log_softmax(-1).tolist()
             assert value == pytest.approx(
                 sum(plain[at - 1][one[at]] for at in range(len(one) // 2, len(one))), abs=1e-4
             )
@@ -226,45 +264,45 @@ def test_each_distinct_prefix_is_run_once(tiny):
 
 
 def test_generation_reads_a_shared_prefix_once(tiny):
-    ours = FastHF(tiny("llama"), device="cpu")
-    ours.generate_until(writing([f"{STORY * 3}{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"], max_gen_toks=1))
-    assert ours.network.tokens_run < len(ours.tok_encode(STORY * 3)) + 2 * 26
+    ce_hf = FastHF(tiny("llama"), device="cpu")
+    ce_hf.generate_until(writing([f"{STORY * 3}{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"], max_gen_toks=1))
+    assert 0 < ce_hf.network.tokens_run < len(ce_hf.tok_encode(STORY * 3)) + 2 * 26
 
 
 def test_a_guess_copies_from_the_longest_match_and_follows_a_loop():
-    assert guess([1, 2, 3, 4, 5, 9, 3, 7, 1, 2, 3], 9)[:2] == [4, 5]
-    assert guess([1, 2] * 9, 5) == [1, 2, 1, 2, 1]
-    assert guess([1, 2, 3], 9) == guess([1, 1], 0) == []
+    assert draft_by_lookup([1, 2, 3, 4, 5, 9, 3, 7, 1, 2, 3], 9)[:2] == [4, 5]
+    assert draft_by_lookup([1, 2] * 9, 5) == [1, 2, 1, 2, 1]
+    assert draft_by_lookup([1, 2, 3], 9) == draft_by_lookup([1, 1], 0) == []
 
 
 def test_it_backs_off_when_memory_runs_out(tiny):
-    stock, ours = both(tiny("llama"))
+    stock, ce_hf = both(tiny("llama"))
 
     def scarce(module, inputs):
         if inputs[0].numel() > 40:
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
 
-    ours.model.get_input_embeddings().register_forward_pre_hook(scarce)
-    assert ours.generate_until(writing()) == stock.generate_until(writing())
-    ours.network.step_tokens = 320
-    assert_same(stock, ours)
-    assert ours.network.step_tokens < 50
+    ce_hf.model.get_input_embeddings().register_forward_pre_hook(scarce)
+    assert ce_hf.generate_until(writing()) == stock.generate_until(writing())
+    ce_hf.network.step_tokens = 320
+    assert_same(stock, ce_hf)
+    assert ce_hf.network.step_tokens < 50
 
 
 def test_answers_keep_their_order_across_shares(tiny):
-    stock, ours = both(tiny("gpt2"))
-    ours.requests_at_once = 3
+    stock, ce_hf = both(tiny("gpt2"))
+    ce_hf.requests_at_once = 3
     shuffled = requests("loglikelihood", random.Random(0).sample(PAIRS, len(PAIRS)))
-    assert [one for one, _ in ours.loglikelihood(shuffled)] == pytest.approx(
+    assert [one for one, _ in ce_hf.loglikelihood(shuffled)] == pytest.approx(
         [one for one, _ in stock.loglikelihood(shuffled)], abs=1e-4
     )
 
 
-@pytest.mark.parametrize("own", ["ce-hf", "hf"])
-def test_a_cache_serves_only_the_model_that_wrote_it(tmp_path, own):
+@pytest.mark.parametrize("writer", ["ce-hf", "hf"])
+def test_a_cache_serves_only_the_model_that_wrote_it(tmp_path, writer):
     folder = save_tiny("gpt2", tmp_path / "model")
 
-    def run(back_end=own, file="cache", batch_size=1, **arguments):
+    def run(back_end=writer, file="cache", batch_size=1, **arguments):
         arguments |= {"pretrained": folder}
         common = {"limit": 2, "device": "cpu", "use_cache": str(tmp_path / file), "batch_size": batch_size}
         return evaluate(back_end, "conceptenrich", model_args=arguments, **common)[0]
@@ -272,7 +310,7 @@ def test_a_cache_serves_only_the_model_that_wrote_it(tmp_path, own):
     assert run() == run(batch_size=4)
     CachingLM(HFLM(folder, device="cpu"), str(tmp_path / "unsigned_rank0.db")).generate_until(writing())
     others = [{"peft": save_adapter(folder, tmp_path / "adapter")}, {"dtype": "bfloat16"}, {"file": "unsigned"}]
-    for other in [*others, {"back_end": "hf" if own == "ce-hf" else "ce-hf"}]:
+    for other in [*others, {"back_end": "hf" if writer == "ce-hf" else "ce-hf"}]:
         with pytest.raises(InputError, match="holds the answers of another model"):
             run(**other)
     save_tiny("gpt2", folder, initializer_range=0.1)

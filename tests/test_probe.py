@@ -25,8 +25,8 @@ def model(tmp_path, small_vua, monkeypatch):
 
 @pytest.fixture
 def fits(monkeypatch):
-    calls, real = [], Probe._fitted
-    monkeypatch.setattr(Probe, "_fitted", lambda probe: calls.append(probe) or real(probe))
+    calls, real = [], Probe._train
+    monkeypatch.setattr(Probe, "_train", lambda probe: calls.append(probe) or real(probe))
     return calls
 
 
@@ -83,6 +83,7 @@ def test_scrambled_labels_change_no_score(model):
     probe.log_odds = lambda requests: asked.extend(requests) or real(requests)
     evaluate(probe, "vua_allpos")
     before = real(asked)
+    assert len(set(before)) > 1
     for request in asked:
         request.doc["targets"] = [{"position": target["position"]} for target in request.doc["targets"]]
     assert ProbeModel(model).log_odds(asked) == pytest.approx(before, abs=1e-5)

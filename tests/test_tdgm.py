@@ -15,7 +15,7 @@ from ce_tasks.sememe import kdml
 from ce_tasks.sememe.records import Entry, Glossary, Term
 from ce_tasks.sememe.tree import Tree
 from lm_eval_concepts.cli import main as ce_eval
-from lm_eval_concepts.commands import generate as generating
+from lm_eval_concepts.commands.generate import rows as generating
 from trainers.tdgm import store
 from trainers.tdgm.__main__ import main
 from trainers.tdgm.model import FILE, TDGM
@@ -48,10 +48,11 @@ def trainings(monkeypatch):
 def test_every_tree_survives_as_symbols():
     trees = [term.golds[0] for term in Glossary.bundled().terms]
     symbols = Symbols.of(trees)
+    allowed = symbols.allowed()
     for tree in trees:
         steps = symbols.steps(tree)
-        assert symbols.tree([step[3] for step in steps]) == tree
-        assert all(symbols.allowed()[kind, symbol] for kind, _, _, symbol in steps[:3])
+        assert symbols.tree([step.symbol for step in steps]) == tree
+        assert all(allowed[step.kind, step.symbol] for step in steps)
 
 
 def test_it_learns_the_pool_alone_and_only_once(jsonl, trainings):
@@ -89,13 +90,13 @@ def test_without_splits_no_term_meets_a_model_that_was_trained_on_it(jsonl, monk
 def test_a_limit_gets_the_same_examples_for_less_work(jsonl, monkeypatch, trainings, method):
     rows = [row | {"split": None, "term_zh": f"词{at // 2}"} for at, row in enumerate(ROWS[:20])]
     options = {"terms": jsonl(rows), "examples": method}
-    whole = evaluate("ce-baseline", "sememe_kdml", options)[1]
+    all_samples = evaluate("ce-baseline", "sememe_kdml", options)[1]
     trainings.clear()
     asked, real = [], TDGM.analyse
     monkeypatch.setattr(TDGM, "analyse", lambda model, entries: asked.extend(entries) or real(model, entries))
-    part = evaluate("ce-baseline", "sememe_kdml", options, limit=4)[1]
-    assert [one["doc"] for one in part] == [one["doc"] for one in whole[:4]]
-    assert (len(asked), trainings) == (4 * (method == "nss"), [])
+    limited_samples = evaluate("ce-baseline", "sememe_kdml", options, limit=4)[1]
+    assert [one["doc"] for one in limited_samples] == [one["doc"] for one in all_samples[:4]]
+    assert (len(asked), trainings) == (4 if method == "nss" else 0, [])
 
 
 def test_a_saved_model_is_scored_with_no_training_for_examples(jsonl, tmp_path, trainings):
@@ -104,14 +105,23 @@ def test_a_saved_model_is_scored_with_no_training_for_examples(jsonl, tmp_path, 
     assert (len(trainings), metrics["examples_dropped"], metrics["parsed"]) == (1, 0, 1)
 
 
+def test_our_gru_step_equals_torchs(monkeypatch):
+    torch.manual_seed(0)
+    network = Network(torch.nn.ModuleList(), 16, torch.ones(3, 9, dtype=torch.bool))
+    inputs, hidden = torch.randn(5, 1, 32), torch.randn(1, 5, 16)
+    expected = network.history(inputs, hidden)
+    monkeypatch.setattr(network.history, "forward", lambda *_: pytest.fail("A single step must not use torch's GRU"))
+    torch.testing.assert_close(network._run_gru(inputs, hidden), expected)
+
+
 def test_single_steps_give_the_states_of_a_whole_sequence():
     torch.manual_seed(0)
     network = Network(torch.nn.ModuleList(), 16, torch.ones(3, 9, dtype=torch.bool)).eval()
     reading, symbols = network.read([torch.randn(5, 16), torch.randn(3, 16)]), torch.randint(9, (2, 3, 4))
-    hidden, whole = None, network.advance(reading, symbols, symbols.flip(1))[0]
+    hidden, all_states = None, network.advance(reading, symbols, symbols.flip(1))[0]
     for at, step in enumerate(symbols.split(1, dim=2)):
         state, hidden = network.advance(reading, step, step.flip(1), hidden)
-        torch.testing.assert_close(state[:, :, 0], whole[:, :, at])
+        torch.testing.assert_close(state[:, :, 0], all_states[:, :, at])
 
 
 def test_a_result_does_not_depend_on_its_batch_or_on_saving(tmp_path):
@@ -124,7 +134,8 @@ def test_a_result_does_not_depend_on_its_batch_or_on_saving(tmp_path):
         assert together.tree == alone.tree and together.beam.chances[0] == pytest.approx(
             alone.beam.chances[0], abs=0.01
         )
-    assert all(terms[30].id != term.id for term in model.analyse(entries)[0].neighbours)
+    neighbours = [term.id for term in model.analyse(entries)[0].neighbours]
+    assert neighbours and terms[30].id not in neighbours
 
 
 def test_the_datastores_count(monkeypatch):

@@ -64,15 +64,15 @@ def test_in_process_with_a_trained_adapter_it_agrees_with_hf(base, adapter, smal
     from ce_adapters.vllm import FastVLLM
 
     adapter = adapter if base == SMOLLM2 else train(base, tmp_path)
-    ours = FastVLLM(base, lora_local_path=adapter, dtype="float32", enforce_eager=True, max_model_len=1024)
+    ce_vllm = FastVLLM(base, lora_local_path=adapter, dtype="float32", enforce_eager=True, max_model_len=1024)
     try:
         stock = HFLM(base, peft=adapter, dtype="float32", device="cpu")
         for task, settings in RUNS.items():
-            assert answers(ours, task, **settings) == close_to(answers(stock, task, **settings))
+            assert answers(ce_vllm, task, **settings) == close_to(answers(stock, task, **settings))
         untrained = HFLM(base, dtype="float32", device="cpu")
-        assert answers(ours, "conceptenrich", limit=1) != close_to(answers(untrained, "conceptenrich", limit=1))
+        assert answers(ce_vllm, "conceptenrich", limit=1) != close_to(answers(untrained, "conceptenrich", limit=1))
     finally:
-        ours.model.llm_engine.engine_core.shutdown()
+        ce_vllm.model.llm_engine.engine_core.shutdown()
 
 
 def test_the_served_adapter_agrees_with_hf_by_the_printed_command_and_as_an_api(
@@ -111,11 +111,11 @@ def test_the_served_adapter_agrees_with_hf_by_the_printed_command_and_as_an_api(
 def test_a_grammar_applies_in_process_and_through_the_server():
     from ce_adapters.vllm import FastVLLM
 
-    ours = FastVLLM(SMOLLM2, dtype="float32", enforce_eager=True, max_model_len=1024)
+    ce_vllm = FastVLLM(SMOLLM2, dtype="float32", enforce_eager=True, max_model_len=1024)
     try:
-        assert all(text.lstrip().startswith("<0,") for text in answers(ours, "sememe_quintuple", **CONSTRAINED))
+        assert all(text.lstrip().startswith("<0,") for text in answers(ce_vllm, "sememe_quintuple", **CONSTRAINED))
     finally:
-        ours.model.llm_engine.engine_core.shutdown()
+        ce_vllm.model.llm_engine.engine_core.shutdown()
     port = free_port()
     start = [Path(sys.executable).with_name("ce-eval"), "serve", "smollm2-135m", "--port", str(port), "--"]
     with subprocess.Popen([*start, *SERVER_FLAGS], stdout=subprocess.PIPE, text=True) as server:

@@ -1,4 +1,4 @@
-"""A trained thing as one safetensors file with its facts, and the cache that has it made only once."""
+"""Stores a trained model as one safetensors file with JSON metadata (its `facts`), and caches it."""
 
 import json
 import logging
@@ -41,19 +41,19 @@ def read(path: Path, version: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return facts, tensors
 
 
-def require_ours(path: Path) -> None:
-    """A file of that name that `write` did not make is never replaced."""
+def require_replaceable(path: Path) -> None:
+    """Refuse to replace a file that `write` did not make."""
     try:
         with safe_open(path, "pt") as file:
-            is_ours = "facts" in (file.metadata() or {})
+            has_facts = "facts" in (file.metadata() or {})
     except (OSError, SafetensorError):
-        is_ours = False
-    if not is_ours:
+        has_facts = False
+    if not has_facts:
         raise InputError(f"{path} is damaged, or another program wrote it. Move it, or choose another --output_dir")
 
 
 def cached(path: Path, kind: type[S], make: Callable[[], S]) -> S:
-    """A second run waits for the first one's result."""
+    """Load the model at `path`, or make and save it. A concurrent run waits for the first one's result."""
     with FileLock(path.with_suffix(".lock")):
         if path.exists():
             try:

@@ -11,7 +11,8 @@ _FROM_LM_EVAL = ("batch_size", "max_batch_size", "device")
 
 def refuse_unknown(name: str, given: Iterable[str], back_end: type) -> None:
     """`given` are the arguments that the back end's constructor does not name."""
-    known = [own for own in inspect.signature(back_end.__init__).parameters if own not in ("self", "others")]  # type: ignore[misc]
+    parameters = inspect.signature(back_end.__init__).parameters  # type: ignore[misc]
+    known = [parameter for parameter in parameters if parameter not in ("self", "others")]
     problems = []
     for argument in sorted({*given}.difference(_FROM_LM_EVAL)):
         advice = suggestion(argument, known) or " The options of a task go in --metadata."

@@ -11,7 +11,7 @@ from ce_tasks.harness.benchmark import all_benchmarks
 
 
 class Baseline(Promptless):
-    """Each benchmark declares its own."""
+    """Answers each item by the baseline that its benchmark declares."""
 
     NAME = "ce-baseline"
     TASKS = ", ".join(name for name, benchmark in all_benchmarks().items() if benchmark.has_baseline)

@@ -1,4 +1,4 @@
-"""What ce-hf and ce-vllm share: requests taken in sorted shares, and tokenized a share at a time."""
+"""What ce-hf and ce-vllm have in common: requests are sorted, cut into chunks and tokenized a chunk at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,22 +15,22 @@ TokenRequest = tuple[tuple[str, str] | None, list[int], list[int]]
 """lm-eval's: the key for --use_cache, the context and the continuation."""
 
 _TEXTS_AT_ONCE = 256
-"""The tokenizer's records are many times the size of their ids."""
+"""Bounds memory, since the tokenizer's output is many times the size of the ids in it."""
 
 
-def in_parts(
+def route_requests(
     requests: Sequence[T],
-    test: Callable[[T], bool],
-    passing: Callable[[list[T]], Any],
-    failing: Callable[[list[T]], Any],
+    can_be_fast: Callable[[T], bool],
+    fast_path: Callable[[list[T]], Any],
+    stock_path: Callable[[list[T]], Any],
 ) -> list[Any]:
-    """Answers in the requests' order, from one function for those that pass the test and one for the others."""
-    passed = [test(request) for request in requests]
-    answers = {}
-    for side, answer in ((True, passing), (False, failing)):
-        if side in passed:
-            answers[side] = iter(answer([one for one, mark in zip(requests, passed, strict=True) if mark == side]))
-    return [next(answers[mark]) for mark in passed]
+    """Answer each request by one of two functions, and return the answers in the requests' order."""
+    is_fast = [can_be_fast(request) for request in requests]
+    fast_requests = [request for request, fast in zip(requests, is_fast, strict=True) if fast]
+    stock_requests = [request for request, fast in zip(requests, is_fast, strict=True) if not fast]
+    fast_answers = iter(fast_path(fast_requests) if fast_requests else ())
+    stock_answers = iter(stock_path(stock_requests) if stock_requests else ())
+    return [next(fast_answers) if fast else next(stock_answers) for fast in is_fast]
 
 
 class Batching(TemplateLM):
@@ -45,39 +45,45 @@ class Batching(TemplateLM):
         if not self.fast:
             return stock(requests, disable_tqdm)
 
-        def answer(share: list[Instance]) -> Any:
-            pairs = (request.args for request in share)
-            with self.encoded(text for context, rest in pairs for text in (context.rstrip(), context + rest)):
-                answers = stock(share, True)
-            bar.update(len(share))
+        def answer(chunk: list[Instance]) -> Any:
+            texts = []
+            for request in chunk:
+                context, continuation = request.args
+                texts += [context.rstrip(), context + continuation]  # The two that lm-eval tokenizes.
+            with self.pretokenized(texts):
+                answers = stock(chunk, disable_tqdm=True)
+            bar.update(len(chunk))
             return answers
 
         with tqdm(total=len(requests), desc="Scoring", disable=disable_tqdm or self.rank != 0) as bar:
-            return self.in_shares(requests, self.requests_at_once or len(requests) or 1, answer)
+            chunk_size = self.requests_at_once or max(len(requests), 1)
+            return self.answer_in_chunks(requests, chunk_size, answer)
 
     @staticmethod
-    def in_shares(requests: list[Instance], size: int, answer: Callable[[list[Instance]], list[R]]) -> list[R]:
-        """Sorted by their text, so that requests with a common prefix fall into one share."""
+    def answer_in_chunks(requests: list[Instance], size: int, answer: Callable[[list[Instance]], list[R]]) -> list[R]:
+        """The requests are sorted by their text first, so that those with a common prefix fall into one chunk."""
         order = sorted(range(len(requests)), key=lambda index: requests[index].args[0])
         answers: dict[int, R] = {}
         for start in range(0, len(order), size):
-            share = order[start : start + size]
-            answers.update(zip(share, answer([requests[index] for index in share]), strict=True))
+            chunk = order[start : start + size]
+            answers.update(zip(chunk, answer([requests[index] for index in chunk]), strict=True))
         return [answers[index] for index in range(len(requests))]
 
     @contextmanager
-    def encoded(self, texts: Iterable[str]) -> Iterator[None]:
-        """Have `tok_encode` answer for these texts from batches. A text that opens with BOS gets no second one."""
+    def pretokenized(self, texts: Iterable[str]) -> Iterator[None]:
+        """Tokenize the texts in batches, and have `tok_encode` look them up."""
         bos = None if self.prefix_token_id is None else self.tokenizer.decode(self.prefix_token_id)
-        kinds: dict[bool | None, list[str]] = {}
+        by_special_tokens: dict[bool, list[str]] = {True: [], False: []}
         for text in filter(None, dict.fromkeys(texts)):
-            kinds.setdefault(False if bos is not None and text.startswith(bos) else self.add_bos_token, []).append(text)
+            has_bos = bos is not None and text.startswith(bos)
+            wants_bos = self.add_bos_token is None or bool(self.add_bos_token)
+            by_special_tokens[wants_bos and not has_bos].append(text)
         self._encoded = {}
         try:
-            for special, kind in kinds.items():
-                for start in range(0, len(kind), _TEXTS_AT_ONCE):
-                    batch = kind[start : start + _TEXTS_AT_ONCE]
-                    ids = self.tokenizer(batch, add_special_tokens=special is None or special).input_ids
+            for add_special_tokens, group in by_special_tokens.items():
+                for start in range(0, len(group), _TEXTS_AT_ONCE):
+                    batch = group[start : start + _TEXTS_AT_ONCE]
+                    ids = self.tokenizer(batch, add_special_tokens=add_special_tokens).input_ids
                     self._encoded.update(zip(batch, ids, strict=True))
             yield
         finally:
@@ -88,7 +94,7 @@ class Batching(TemplateLM):
             return self._encoded[string]
         return super().tok_encode(string, *args, **kwargs)
 
-    def remember(self, requests: Sequence[TokenRequest], answers: list[R]) -> list[R]:
+    def save_to_cache(self, requests: Sequence[TokenRequest], answers: list[R]) -> list[R]:
         for (key, _, _), answer in zip(requests, answers, strict=True):
             if key is not None:
                 self.cache_hook.add_partial("loglikelihood", key, answer)

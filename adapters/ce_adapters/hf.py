@@ -1,8 +1,9 @@
-"""The back end. Tokenizing, truncating and cutting answers stay lm-eval's, so only the arithmetic is ours."""
+"""ce-hf: lm-eval's `hf` on our engine. Tokenizing, truncating and cutting answers stay lm-eval's."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum, auto
 from functools import partial, wraps
 from typing import Any
 
@@ -17,11 +18,11 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 from transformers import RepetitionPenaltyLogitsProcessor
 
-from ce_adapters.batching import Batching, TokenRequest, in_parts
+from ce_adapters.batching import Batching, TokenRequest, route_requests
 from ce_runtime.engine import constraint
 from ce_runtime.engine.decoding import Choose, Job, decode
 from ce_runtime.engine.network import Network
-from ce_runtime.engine.scoring import score
+from ce_runtime.engine.scoring import Request, score
 from ce_runtime.kernels import speed_up
 from ce_runtime.loading import apply_adapter
 from ce_runtime.transformers_internals import changed_generation_settings
@@ -43,6 +44,13 @@ _MODEL_SETTINGS = _GREEDY_SETTINGS | {
 _log = logging.getLogger("lm_eval.models.ce_hf")
 
 
+class _Decoder(Enum):
+    STOCK = auto()
+    """transformers' `generate`."""
+    ENGINE = auto()
+    """Our greedy decoding."""
+
+
 class FastHF(Batching, OwnsCache, HFLM):
     @wraps(HFLM.__init__, assigned=())  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -50,9 +58,11 @@ class FastHF(Batching, OwnsCache, HFLM):
         super().__init__(*args, **kwargs)
         self.network = Network(self.model, torch.device(self.device), self.mixed_precision_dtype)
         self._stock_batch_size = self.batch_size
-        self._reasons: set[str] = set()
-        self._bar: Any = None
-        self._matchers: Any = None
+        self._warned_of: set[str] = set()
+        self._decoder = _Decoder.STOCK
+        """Which one `_model_generate` uses. lm-eval calls that method, so this cannot be an argument."""
+        self._progress: Any = None
+        self._new_matcher: Any = None
         if self.backend != "causal":
             obstacle: str | None = "it is an encoder-decoder"
         elif kwargs.get("tp_plan"):
@@ -63,7 +73,7 @@ class FastHF(Batching, OwnsCache, HFLM):
         if self.fast:
             speed_up(self.model)
         else:
-            self._note(f"this model, because {obstacle}")
+            self._warn_of_stock_path(f"this model, because {obstacle}")
 
     def _create_model(self, pretrained: str, *, peft: str | None = None, **arguments: Any) -> None:
         """lm-eval loads the base model, since ce-hf takes all of its arguments. Our loader applies the adapter."""
@@ -86,106 +96,130 @@ class FastHF(Batching, OwnsCache, HFLM):
         if not self.fast:
             return stock(requests, override_bs=override_bs)
 
-        def fits(request: TokenRequest) -> bool:
+        def engine_can_score(request: TokenRequest) -> bool:
             _, context, continuation = request
             length = min(len(context) + len(continuation) - 1, self.max_length)
             # lm-eval has its own errors for a request with an empty side, or a continuation that is too long.
             return bool(context) and 0 < len(continuation) <= self.max_length and self._within_window(length)
 
-        def slowly(others: list[TokenRequest]) -> Any:
+        def score_by_stock(others: list[TokenRequest]) -> Any:
             with self._batch_size(self._stock_batch_size):
                 return stock(others)
 
-        return in_parts(requests, fits, self._score, slowly)
+        return route_requests(requests, engine_can_score, self._score, score_by_stock)
 
     def _score(self, requests: list[TokenRequest]) -> list[tuple[float, bool]]:
-        wholes = [context + continuation for _, context, continuation in requests]
-        if max(map(len, wholes)) > self.max_length + 1:
+        if any(len(context) + len(continuation) > self.max_length + 1 for _, context, continuation in requests):
             _log.warning(f"Inputs longer than the model's {self.max_length} tokens are cut from the left.")
-        pairs = [
-            (whole[-self.max_length - 1 : -1], request[2]) for whole, request in zip(wholes, requests, strict=True)
+        truncated = [
+            Request(inputs=(context + continuation)[-self.max_length - 1 : -1], targets=continuation)
+            for _, context, continuation in requests
         ]
-        answers = self.network.within_memory(partial(score, self.network, pairs, self.softmax_dtype or torch.float32))
-        return self.remember(requests, answers)
+        dtype = self.softmax_dtype or torch.float32
+        answers = self.network.within_memory(partial(score, self.network, truncated, dtype))
+        return self.save_to_cache(requests, answers)
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> Any:
         stock = partial(super().generate_until, disable_tqdm=disable_tqdm)
         if not self.fast:
             return stock(requests)
 
-        def quickly(share: list[Instance]) -> Any:
-            with self._batch_size(len(share)), self.encoded(request.args[0] for request in share):
-                return stock(share, disable_tqdm=True)
+        unsupported = changed_generation_settings(self.model.generation_config) - _MODEL_SETTINGS
+        by_engine = partial(self._generate_until_by_engine, disable_tqdm=disable_tqdm)
+        return route_requests(requests, partial(self._engine_can_decode, unsupported), by_engine, stock)
 
-        def in_shares(greedy: list[Instance]) -> Any:
-            with tqdm(total=len(greedy), desc="Generating", disable=disable_tqdm or self.rank != 0) as self._bar:
-                try:
-                    return self.in_shares(greedy, _PROMPTS_AT_ONCE, quickly)
-                finally:
-                    self._bar = None
+    def _generate_until_by_engine(self, requests: list[Instance], disable_tqdm: bool) -> list[str]:
+        """lm-eval prepares each chunk as one batch, and hands it to `_model_generate`."""
+        generate_until = super().generate_until
 
-        own = changed_generation_settings(self.model.generation_config)
-        return in_parts(requests, partial(self._decodes, own - _MODEL_SETTINGS), in_shares, stock)
+        def answer(chunk: list[Instance]) -> Any:
+            with self._batch_size(len(chunk)), self.pretokenized(request.args[0] for request in chunk):
+                return generate_until(chunk, disable_tqdm=True)
 
-    def _decodes(self, unknown: set[str], request: Instance) -> bool:
-        prompt, settings = request.args[0], normalize_gen_kwargs(request.args[1], self.max_gen_toks)
-        if (
-            unknown := unknown
-            | (settings.keys() - _GREEDY_SETTINGS)
-            | ({"do_sample"} if settings["do_sample"] else set())
-        ):
-            self._note(f"generation with {', '.join(sorted(unknown))}")
+        self._progress = tqdm(total=len(requests), desc="Generating", disable=disable_tqdm or self.rank != 0)
+        with self._progress, self._decoding_with(_Decoder.ENGINE):
+            return self.answer_in_chunks(requests, _PROMPTS_AT_ONCE, answer)
+
+    def _engine_can_decode(self, unsupported_model_settings: set[str], request: Instance) -> bool:
+        prompt = request.args[0]
+        settings = normalize_gen_kwargs(request.args[1], self.max_gen_toks)
+        unsupported = unsupported_model_settings | (settings.keys() - _GREEDY_SETTINGS)
+        if settings["do_sample"]:
+            unsupported.add("do_sample")
+        if unsupported:
+            self._warn_of_stock_path(f"generation with {', '.join(sorted(unsupported))}")
+            return False
+        if not prompt:
             return False
         limit = self.model.generation_config.max_new_tokens or settings["max_gen_toks"]
-        if self.network.window >= self.max_length + limit:
-            return bool(prompt)
-        return bool(prompt) and self._within_window(min(len(self.tok_encode(prompt)), self.max_length) + limit)
+        if self.network.window >= self.max_length + limit:  # Any prompt fits, so this one need not be tokenized.
+            return True
+        return self._within_window(min(len(self.tok_encode(prompt)), self.max_length) + limit)
 
     def _model_generate(self, context: Tensor, max_length: int, stop: list[str], **settings: Any) -> Any:
         grammar = settings.pop("structured_outputs", {}).get("grammar")
+        if grammar and self._new_matcher is None:
+            vocabulary_size = self.model.config.get_text_config().vocab_size
+            self._new_matcher = constraint.matcher_factory(self.tokenizer, vocabulary_size, self._end_tokens())
+        if self._decoder is _Decoder.ENGINE:
+            return self._decode_by_engine(context.cpu(), max_length, stop, grammar, settings)
+        if grammar:
+            settings["logits_processor"] = [constraint.logits_processor(partial(self._new_matcher, grammar), settings)]
+        return super()._model_generate(context, max_length, stop, **settings)
+
+    def _decode_by_engine(
+        self, context: Tensor, max_length: int, stop: list[str], grammar: str | None, settings: dict[str, Any]
+    ) -> Tensor:
+        """As transformers' `generate`: each row of the padded `context`, followed by its padded answer."""
         config = self.model.generation_config
-        ends = set(np.atleast_1d(config.eos_token_id).tolist()) - {None}
-        if grammar and not self._matchers:
-            self._matchers = constraint.matchers(self.tokenizer, self.model.config.get_text_config().vocab_size, ends)
-        if self._bar is None:
-            if grammar:
-                settings["logits_processor"] = [constraint.processor(partial(self._matchers, grammar), settings)]
-            return super()._model_generate(context, max_length, stop, **settings)
         limit = config.max_new_tokens or max_length - context.shape[1]  # As in transformers, the model's own wins.
-        penalty = settings.get("repetition_penalty", config.repetition_penalty) or 1.0
+        penalty = float(settings.get("repetition_penalty", config.repetition_penalty) or 1.0)
+        end_tokens = self._end_tokens()
+        masks = settings["attention_mask"].cpu().bool()
+        prompts = [row[mask].tolist() for row, mask in zip(context, masks, strict=True)]
+        finished_before = self._progress.n
 
-        def chooser() -> Choose | None:
-            pick = partial(constraint.choose, self._matchers(grammar)) if grammar else _likeliest
-            return partial(_choose, float(penalty), pick) if grammar or penalty != 1 else None
-
-        prompts = [
-            row[mask.bool()].tolist() for row, mask in zip(context.cpu(), settings["attention_mask"].cpu(), strict=True)
-        ]
-        counted = self._bar.n
-
-        def work() -> list[Job]:
-            self._bar.n = counted
-            jobs = [
-                Job(
-                    prompt, limit, partial(_stops, ends, stop_sequences_criteria(self.tokenizer, stop, 0, 1)), chooser()
-                )
-                for prompt in prompts
-            ]
-            decode(self.network, jobs, self._bar.update)
+        def decode_all() -> list[Job]:
+            self._progress.n = finished_before  # This starts again if memory runs out.
+            jobs = []
+            for prompt in prompts:
+                stops = partial(_has_stopped, end_tokens, stop_sequences_criteria(self.tokenizer, stop, 0, 1))
+                jobs.append(Job(prompt, limit, stops, self._token_chooser(grammar, penalty)))
+            decode(self.network, jobs, on_finish=self._progress.update)
             return jobs
 
-        answers = [torch.tensor(job.answer) for job in self.network.within_memory(work)]
-        return torch.cat([context.cpu(), pad_sequence(answers, True, self.tokenizer.pad_token_id)], dim=1)
+        answers = [torch.tensor(job.answer) for job in self.network.within_memory(decode_all)]
+        padded = pad_sequence(answers, batch_first=True, padding_value=self.tokenizer.pad_token_id)
+        return torch.cat([context, padded], dim=1)
+
+    def _token_chooser(self, grammar: str | None, penalty: float) -> Choose | None:
+        """None for plain greedy decoding, which the engine does for all sequences at once."""
+        if grammar:
+            return partial(_choose_with_penalty, penalty, partial(constraint.choose, self._new_matcher(grammar)))
+        if penalty != 1:
+            return partial(_choose_with_penalty, penalty, _likeliest)
+        return None
+
+    def _end_tokens(self) -> set[int]:
+        return set(np.atleast_1d(self.model.generation_config.eos_token_id).tolist()) - {None}
 
     def _within_window(self, length: int) -> bool:
         if length > self.network.window:
-            self._note(f"inputs longer than the sliding window of {self.network.window} tokens")
+            self._warn_of_stock_path(f"inputs longer than the sliding window of {self.network.window} tokens")
         return length <= self.network.window
 
-    def _note(self, what: str) -> None:
-        if what not in self._reasons:
-            self._reasons.add(what)
-            _log.warning(f"ce-hf takes the stock hf path for {what}.")
+    def _warn_of_stock_path(self, subject: str) -> None:
+        if subject not in self._warned_of:
+            self._warned_of.add(subject)
+            _log.warning(f"ce-hf takes the stock hf path for {subject}.")
+
+    @contextmanager
+    def _decoding_with(self, decoder: _Decoder) -> Iterator[None]:
+        before, self._decoder = self._decoder, decoder
+        try:
+            yield
+        finally:
+            self._decoder = before
 
     @contextmanager
     def _batch_size(self, size: int | str) -> Iterator[None]:
@@ -196,16 +230,20 @@ class FastHF(Batching, OwnsCache, HFLM):
             self.batch_size_per_gpu = before
 
 
-def _stops(ends: set[int], criteria: Any, answer: list[int]) -> bool:
-    recent = (np.array([answer[-criterion.sequence_id_len :]]) for criterion in criteria)
-    return answer[-1] in ends or any(criterion(ids, None) for criterion, ids in zip(criteria, recent, strict=True))
+def _has_stopped(end_tokens: set[int], stop_criteria: Any, answer: list[int]) -> bool:
+    if answer[-1] in end_tokens:
+        return True
+    for criterion in stop_criteria:
+        last_tokens = np.array([answer[-criterion.sequence_id_len :]])
+        if criterion(last_tokens, None):
+            return True
+    return False
 
 
-def _choose(penalty: float, pick: Callable[[Tensor], int], tokens: list[int], logits: Tensor) -> int:
+def _choose_with_penalty(penalty: float, pick: Callable[[Tensor], int], tokens: list[int], logits: Tensor) -> int:
     if penalty != 1:
-        logits = RepetitionPenaltyLogitsProcessor(penalty)(
-            torch.tensor([tokens], device=logits.device), logits[None].float()
-        )[0]
+        penalise = RepetitionPenaltyLogitsProcessor(penalty)
+        logits = penalise(torch.tensor([tokens], device=logits.device), logits[None].float())[0]
     return pick(logits)
 
 

@@ -14,9 +14,14 @@ from ce_tasks.hashing import fingerprint
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The values that vLLM allows for max_lora_rank."""
-_FUSED = {"q_proj": "qkv_proj", "k_proj": "qkv_proj", "v_proj": "qkv_proj"} | dict.fromkeys(
-    ("gate_proj", "up_proj"), "gate_up_proj"
-)
+_FUSED = {
+    "q_proj": "qkv_proj",
+    "k_proj": "qkv_proj",
+    "v_proj": "qkv_proj",
+    "gate_proj": "gate_up_proj",
+    "up_proj": "gate_up_proj",
+}
+"""vLLM's names for the layers that it fuses."""
 
 
 def engine_settings(adapter: str) -> dict[str, Any] | None:
@@ -26,8 +31,9 @@ def engine_settings(adapter: str) -> dict[str, Any] | None:
         raise InputError(f"{adapter} is not a plain LoRA adapter. Run it with --model ce-hf")
     names = load_peft_weights(adapter, device="cpu")
     # vLLM's GPT-2, the model with fan_in_fan_out, takes no adapters. Nor does it read a scale for each layer.
-    special = config.fan_in_fan_out or config.use_dora or config.rank_pattern or config.alpha_pattern
-    if special or config.r > _RANKS[-1] or not all(name.endswith(("lora_A.weight", "lora_B.weight")) for name in names):
+    has_unsupported_option = config.fan_in_fan_out or config.use_dora or config.rank_pattern or config.alpha_pattern
+    has_only_lora_weights = all(name.endswith(("lora_A.weight", "lora_B.weight")) for name in names)
+    if has_unsupported_option or config.r > _RANKS[-1] or not has_only_lora_weights:
         return None
     layers = {name.split(".")[-3] for name in names}
     return {

@@ -23,7 +23,7 @@ class HostedModel:
     url: str | None = None
 
     def arguments(self) -> dict[str, Any]:
-        """For ce-api."""
+        """The --model_args of ce-api."""
         url = os.environ.get(self.url_variable) or self.url
         if not url:
             raise InputError(f"Set {self.url_variable} to an OpenAI-compatible API that serves {self.model}")
@@ -52,9 +52,11 @@ def preset(name: str) -> OpenModel | HostedModel:
 
 
 def command(back_end: str, arguments: dict[str, Any], chat: bool, tasks: str) -> str:
-    """For a shell."""
-    if awkward := [value for value in arguments.values() if "," in str(value)]:
-        raise InputError(f"lm_eval's --model_args cannot take the comma in {awkward[0]}")
-    listed = ",".join(f"{name}={value}" for name, value in arguments.items())
-    flags = ["--model", back_end, "--model_args", listed, *["--apply_chat_template"] * chat, "--tasks", tasks]
-    return shlex.join(["lm_eval", *flags])
+    """The lm_eval command line, quoted for a shell."""
+    if with_comma := [value for value in arguments.values() if "," in str(value)]:
+        raise InputError(f"lm_eval's --model_args cannot take the comma in {with_comma[0]}")
+    model_args = ",".join(f"{name}={value}" for name, value in arguments.items())
+    words = ["lm_eval", "--model", back_end, "--model_args", model_args]
+    if chat:
+        words.append("--apply_chat_template")
+    return shlex.join([*words, "--tasks", tasks])

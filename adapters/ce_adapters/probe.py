@@ -33,15 +33,20 @@ class ProbeModel(Promptless):
         self._scores: dict[str, dict[Use, float]] = {"dev": {}, "test": {}}
 
     def log_odds(self, requests: list[Instance]) -> list[float]:
-        positions = [self.entry(request, "targets")["position"] for request in requests]
-        asked = [
-            (request.doc, (tuple(request.doc["words"]), at)) for request, at in zip(requests, positions, strict=True)
-        ]
-        for split, known in self._scores.items():
-            if new := [use for doc, use in asked if doc["split"] == split and use not in known]:
-                known.update(self.probe.log_odds(new, split))
+        docs = [request.doc for request in requests]
+        uses = [self._word_use(request) for request in requests]
+        for split, scores in self._scores.items():
+            unscored = [use for doc, use in zip(docs, uses, strict=True) if doc["split"] == split and use not in scores]
+            if unscored:
+                scores.update(self.probe.log_odds(unscored, split))
         thresholds = self.probe.fit.facts["thresholds"]
-        return [self._scores[doc["split"]][use] - thresholds[doc["subset"]] for doc, use in asked]
+        return [
+            self._scores[doc["split"]][use] - thresholds[doc["subset"]] for doc, use in zip(docs, uses, strict=True)
+        ]
+
+    def _word_use(self, request: Instance) -> Use:
+        position = self.entry(request, "targets")["position"]
+        return Use(tuple(request.doc["words"]), position)
 
     def get_model_info(self) -> dict[str, Any]:
         return {"probe": self.probe.fit.facts}

@@ -23,13 +23,16 @@ class Promptless(LM):
         """None, so that the results claim no template."""
 
     def log_odds(self, requests: list[Instance]) -> list[float]:
-        """Of Yes, for each request's question."""
+        """The log-odds of Yes for each request's question."""
         raise self.unsupported(requests[0])
 
     def loglikelihood(self, requests: list[Instance], disable_tqdm: bool = False) -> list[tuple[float, bool]]:
-        """The second request of a pair is the zero to compare with, so that equal scores stay exactly equal."""
-        pairs = zip(requests, self.log_odds(requests), strict=True)
-        return [(0.0 if request.idx % 2 else score, False) for request, score in pairs]
+        """Requests come in pairs. Yes gets the log-odds and No gets 0, so that equal scores stay exactly equal."""
+        answers = []
+        for request, log_odds in zip(requests, self.log_odds(requests), strict=True):
+            asks_for_yes = request.idx % 2 == 0
+            answers.append((log_odds if asks_for_yes else 0.0, False))
+        return answers
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
         return [yesno.WORDS[score > 0] for score in self.log_odds(requests)]
@@ -48,7 +51,7 @@ class Promptless(LM):
 
     @staticmethod
     def item_index(request: Instance) -> int:
-        """An item has two requests for log-likelihoods, or one for text."""
+        """Which of its document's items a request is for. An item has two log-likelihood requests, or one for text."""
         return int(request.idx // 2 if request.request_type == "loglikelihood" else request.idx)
 
     def unsupported(self, request: Instance) -> InputError:

@@ -28,23 +28,25 @@ class TreeModel(Promptless):
         self._model = TDGM.load(Path(pretrained, FILE).expanduser()) if pretrained else None
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
-        asked = defaultdict(list)
+        ids_by_source = defaultdict(list)
         for request in requests:
             if "source" not in request.doc:
                 raise self.unsupported(request)
-            asked[Source(**request.doc["source"])].append(request.doc["id"])
-        trees = {
-            (source, name): found.tree
-            for source, names in asked.items()
-            for name, found in zip(names, self._analyse(source, names), strict=True)
-        }
-        docs = (request.doc for request in requests)
-        return [FORMATS[doc["format"]].write(trees[Source(**doc["source"]), doc["id"]]) for doc in docs]
+            ids_by_source[Source(**request.doc["source"])].append(request.doc["id"])
+        trees = {}
+        for source, term_ids in ids_by_source.items():
+            for term_id, analysis in zip(term_ids, self._analyse(source, term_ids), strict=True):
+                trees[source, term_id] = analysis.tree
+        answers = []
+        for request in requests:
+            tree = trees[Source(**request.doc["source"]), request.doc["id"]]
+            answers.append(FORMATS[request.doc["format"]].write(tree))
+        return answers
 
-    def _analyse(self, source: Source, names: list[str]) -> list[Analysis]:
+    def _analyse(self, source: Source, term_ids: list[str]) -> list[Analysis]:
         glossary = source.glossary()
         terms = {term.id: term for term in glossary.terms}
-        entries = [Entry(**terms[name].model_dump()) for name in names]  # Without their trees.
+        entries = [Entry(**terms[term_id].model_dump()) for term_id in term_ids]  # Without their trees.
         if self._model is None:
             return store.analyse(entries, glossary.pool(), source.language)
         problems = [f"it was trained on {entry.term!r}" for entry in entries if self._model.trained_on(entry)]

@@ -1,9 +1,10 @@
 """ce-vllm: lm-eval's `vllm`, with scoring that uses the prefix cache and adapters that configure it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 from lm_eval.models.vllm_causallms import VLLM
 from vllm import SamplingParams
@@ -11,12 +12,18 @@ from vllm.platforms import current_platform
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, StructuredOutputsParams
 
 from ce_adapters import lora
-from ce_adapters.batching import Batching, TokenRequest, in_parts
+from ce_adapters.batching import Batching, TokenRequest, route_requests
 from ce_tasks.harness.cache_owner import OwnsCache
 from ce_tasks.harness.lm_eval_internals import require_methods
 
 _BLOCK = 32
 """vLLM caches whole blocks, so a request runs up to this many shared tokens again."""
+
+
+class _Prediction(NamedTuple):
+    prefix: tuple[int, ...]
+    token: int
+    """The one that follows the prefix."""
 
 
 class FastVLLM(Batching, OwnsCache, VLLM):
@@ -45,38 +52,52 @@ class FastVLLM(Batching, OwnsCache, VLLM):
     def _loglikelihood_tokens(self, requests: Sequence[TokenRequest], disable_tqdm: bool = False) -> Any:
         """Stock scoring asks for `prompt_logprobs`, which bypasses the prefix cache. We ask for the next token's."""
 
-        def gains(request: TokenRequest) -> bool:
+        def is_faster_by_token(request: TokenRequest) -> bool:
             _, context, continuation = request
-            whole = len(context) + len(continuation)
-            return bool(context and continuation) and _BLOCK * (len(continuation) - 1) < whole < self.max_length
+            if not context or not continuation:
+                return False
+            length = len(context) + len(continuation)
+            tokens_run_again = _BLOCK * (len(continuation) - 1)
+            return tokens_run_again < length < self.max_length
 
-        return in_parts(requests, gains, self._score, partial(super()._loglikelihood_tokens, disable_tqdm=disable_tqdm))
+        stock = partial(super()._loglikelihood_tokens, disable_tqdm=disable_tqdm)
+        return route_requests(requests, is_faster_by_token, self._score, stock)
 
     def _score(self, requests: list[TokenRequest]) -> list[tuple[float, bool]]:
-        steps = [
-            [((*context, *continuation[:at]), token) for at, token in enumerate(continuation)]
-            for _, context, continuation in requests
-        ]
-        wanted = defaultdict(set)
-        for prefix, token in (step for own in steps for step in own):
-            wanted[prefix].add(token)
-        asked = [
-            (prefix, sorted(tokens)[start : start + MAX_LOGPROB_TOKEN_IDS])
-            for prefix, tokens in sorted(wanted.items())
-            for start in range(0, len(tokens), MAX_LOGPROB_TOKEN_IDS)
-        ]
+        predictions_by_request = [_predictions(context, continuation) for _, context, continuation in requests]
+        logprobs, is_greedy = self._predict(chain(*predictions_by_request))
+        answers = []
+        for predictions in predictions_by_request:
+            total = sum(logprobs[prediction] for prediction in predictions)
+            answers.append((total, all(is_greedy[prediction] for prediction in predictions)))
+        return self.save_to_cache(requests, answers)
+
+    def _predict(self, predictions: Iterable[_Prediction]) -> tuple[dict[_Prediction, float], dict[_Prediction, bool]]:
+        """Each token's log-probability after its prefix, and whether it is the likeliest there."""
+        tokens_after = defaultdict(set)
+        for prefix, token in predictions:
+            tokens_after[prefix].add(token)
+        queries = []
+        for prefix, candidates in sorted(tokens_after.items()):
+            for start in range(0, len(candidates), MAX_LOGPROB_TOKEN_IDS):
+                queries.append((prefix, sorted(candidates)[start : start + MAX_LOGPROB_TOKEN_IDS]))
         outputs = self._model_generate(
-            [list(prefix) for prefix, _ in asked],
+            [list(prefix) for prefix, _ in queries],
             generate=True,
             sampling_params=[
                 SamplingParams(temperature=0, max_tokens=1, detokenize=False, logprob_token_ids=tokens)
-                for _, tokens in asked
+                for _, tokens in queries
             ],
         )
-        known = {
-            (prefix, token): (output.outputs[0].logprobs[0][token].logprob, output.outputs[0].token_ids[0] == token)
-            for (prefix, tokens), output in zip(asked, outputs, strict=True)
-            for token in tokens
-        }
-        answers = [(sum(known[step][0] for step in own), all(known[step][1] for step in own)) for own in steps]
-        return self.remember(requests, answers)
+        logprobs, is_greedy = {}, {}
+        for (prefix, tokens), output in zip(queries, outputs, strict=True):
+            completion = output.outputs[0]
+            for token in tokens:
+                prediction = _Prediction(prefix, token)
+                logprobs[prediction] = completion.logprobs[0][token].logprob
+                is_greedy[prediction] = completion.token_ids[0] == token
+        return logprobs, is_greedy
+
+
+def _predictions(context: list[int], continuation: list[int]) -> list[_Prediction]:
+    return [_Prediction((*context, *continuation[:index]), token) for index, token in enumerate(continuation)]

@@ -12,9 +12,9 @@ from torch import Tensor
 from ce_tasks.errors import InputError
 
 
-def matchers(tokenizer: Any, width: int, ends: set[int]) -> Callable[[str], LLMatcher]:
-    """Gives a grammar's matcher before any token. `width` is the number of logits."""
-    vocabulary = from_tokenizer(tokenizer, max(width, len(tokenizer)), sorted(ends) or None)
+def matcher_factory(tokenizer: Any, width: int, end_tokens: set[int]) -> Callable[[str], LLMatcher]:
+    """A function from a grammar to a new matcher, which compiles each grammar once. `width` counts the logits."""
+    vocabulary = from_tokenizer(tokenizer, max(width, len(tokenizer)), sorted(end_tokens) or None)
 
     @cache
     def compiled(grammar: str) -> LLMatcher:
@@ -39,15 +39,19 @@ def choose(matcher: LLMatcher, logits: Tensor) -> int:
     return token
 
 
-def processor(fresh: Callable[[], LLMatcher], settings: dict[str, Any]) -> Callable[[Tensor, Tensor], Tensor]:
-    """The same for transformers' own `generate`, which serves the models that take the stock path."""
+def logits_processor(
+    new_matcher: Callable[[], LLMatcher], settings: dict[str, Any]
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """`choose` for transformers' own `generate`, which serves the models that take the stock path."""
     if settings.get("do_sample") or settings.get("num_beams", 1) > 1:
         raise InputError("ce-hf applies a grammar to greedy decoding only")
-    rows: list[LLMatcher] = []
+    matchers: list[LLMatcher] = []
 
     def process(_: Tensor, logits: Tensor) -> Tensor:
-        rows.extend(fresh() for _ in range(len(logits) - len(rows)))
-        chosen = torch.tensor([[choose(*row)] for row in zip(rows, logits, strict=True)], device=logits.device)
+        if not matchers:  # The batch's size is first known here.
+            matchers.extend(new_matcher() for _ in logits)
+        tokens = [choose(matcher, row) for matcher, row in zip(matchers, logits, strict=True)]
+        chosen = torch.tensor(tokens, device=logits.device)[:, None]
         return torch.full_like(logits, -torch.inf).scatter(1, chosen, 0)
 
     return process

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-_WORDS = 2048
-_HELD_ROWS = 320
-_ROWS = 32
+_VOCABULARY_SLICE = 2048
+_BUFFER_ROWS = 320
+_SOFTMAX_ROWS = 32
 
 
 def from_states(head: nn.Linear, states: Tensor, rows: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -14,17 +14,21 @@ def from_states(head: nn.Linear, states: Tensor, rows: Tensor, targets: Tensor) 
     A running sum over the slices would need no buffer, but it rounds differently from `hf`'s softmax, by over 1e-4.
     """
     logprobs, greedy = torch.empty(len(rows)), torch.empty(len(rows), dtype=torch.bool)
-    parts = states.tensor_split(1 + len(states) // _HELD_ROWS)
+    parts = states.tensor_split(1 + len(states) // _BUFFER_ROWS)
     buffer = states.new_empty(len(parts[0]), head.out_features)
     start = 0
     for part in parts:
         logits = buffer[: len(part)]
-        for words, out in zip(head.weight.split(_WORDS), logits.split(_WORDS, dim=1), strict=True):
-            torch.mm(part, words.T, out=out)
+        for weights, out in zip(
+            head.weight.split(_VOCABULARY_SLICE), logits.split(_VOCABULARY_SLICE, dim=1), strict=True
+        ):
+            torch.mm(part, weights.T, out=out)
         if head.bias is not None:
             logits += head.bias
-        own = _within(rows, start, len(part))
-        logprobs[own], greedy[own] = from_logits(logits, rows[own] - start, targets[own], torch.float32)
+        selected = _targets_in_rows(rows, start, len(part))
+        logprobs[selected], greedy[selected] = from_logits(
+            logits, rows[selected] - start, targets[selected], torch.float32
+        )
         start += len(part)
     return logprobs, greedy
 
@@ -33,13 +37,15 @@ def from_logits(logits: Tensor, rows: Tensor, targets: Tensor, dtype: torch.dtyp
     """Each target's log-probability in its row, and whether it is the likeliest there. `rows` is sorted."""
     # Filled in place: small results that outlive a slice would keep the allocator from reusing its memory.
     logprobs = logits.new_empty(len(rows), dtype=torch.float32)
-    size = _ROWS if logits.is_cpu else 16 * _ROWS
-    there, asked = rows.to(logits.device), targets.to(logits.device)
+    size = _SOFTMAX_ROWS if logits.is_cpu else 16 * _SOFTMAX_ROWS
+    device_rows, device_targets = rows.to(logits.device), targets.to(logits.device)
     for start in range(0, len(logits), size):
-        own = _within(rows, start, size)
-        logprobs[own] = logits[start : start + size].log_softmax(-1, dtype=dtype)[there[own] - start, asked[own]]
-    return logprobs, logits.max(-1).indices[there] == asked
+        selected = _targets_in_rows(rows, start, size)
+        cells = (device_rows[selected] - start, device_targets[selected])
+        logprobs[selected] = logits[start : start + size].log_softmax(-1, dtype=dtype)[cells]
+    return logprobs, logits.max(-1).indices[device_rows] == device_targets
 
 
-def _within(rows: Tensor, start: int, count: int) -> slice:
+def _targets_in_rows(rows: Tensor, start: int, count: int) -> slice:
+    """The part of the sorted `rows` whose values are from `start` to below `start + count`."""
     return slice(*torch.searchsorted(rows, torch.tensor([start, start + count])).tolist())

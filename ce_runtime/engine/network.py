@@ -1,4 +1,4 @@
-"""A transformers model run by steps, and whether that gives what the model itself would."""
+"""Runs a transformers model with the engine's attention, and checks that its logits stay the same."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -18,18 +18,22 @@ from ce_runtime.transformers_internals import attention_of, using_attention
 
 T = TypeVar("T")
 
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+
 
 class Network:
     def __init__(self, model: Any, device: torch.device, autocast: torch.dtype | None = None) -> None:
-        self.model, self.device, self._autocast = model, device, autocast
+        self.model = model
+        self.device = device
+        self._autocast = autocast
         self.tokens_run = 0
-        cpu = device.type == "cpu"
-        self.step_tokens = 1152 if cpu else 2048
-        """Enough for efficient matrix products."""
-        self.held_tokens = 4000 if cpu else 2**17
-        """The keys and values that generation may hold."""
-        self.pads = not cpu
-        """An accelerator does padded attention for all sequences sooner than it starts a kernel for each."""
+        on_cpu = device.type == "cpu"
+        self.step_tokens = 1152 if on_cpu else 2048
+        """The tokens in one forward pass: enough for efficient matrix products."""
+        self.held_tokens = 4000 if on_cpu else 2**17
+        """The tokens whose keys and values generation may cache."""
+        self.pads = not on_cpu
+        """Whether all sequences share one padded attention call, which on an accelerator is faster than one each."""
         # Freeing one large block teaches glibc to keep smaller ones. It would else map every layer's memory anew.
         torch.empty(31 * 2**20, dtype=torch.uint8)
         self.head: Any = None
@@ -42,7 +46,7 @@ class Network:
         return min(getattr(config, name, None) or math.inf for name in ("sliding_window", "attention_chunk_size"))
 
     def logits(self, step: Step, at: Tensor, positions: Tensor | None = None) -> Tensor:
-        """At some of the step's tokens, through the model's own head, which may scale or cap them."""
+        """The logits of the step's tokens with the indices `at`, by the model's own head, which may scale them."""
         tokens = torch.tensor([[token for span in step.spans for token in span.tokens]], device=self.device)
         self.tokens_run += tokens.shape[1]
         positions = step.places if positions is None else positions.to(self.device)
@@ -58,19 +62,20 @@ class Network:
         return logits
 
     def states(self, step: Step, at: Tensor, positions: Tensor) -> Tensor:
-        """What `head` would be given for the same."""
-        given = []
+        """As `logits`, but the hidden states that go into the output layer, which is not run."""
+        captured = []
 
-        def divert(_: Any, inputs: tuple[Tensor]) -> Tensor:
-            given.append(inputs[0][0])
-            return inputs[0][:, :0]
+        def capture_and_skip(_: Any, inputs: tuple[Tensor]) -> Tensor:
+            [states] = inputs
+            captured.append(states[0])
+            return states[:, :0]
 
-        with self.head.register_forward_pre_hook(divert):
+        with self.head.register_forward_pre_hook(capture_and_skip):
             self.logits(step, at, positions)
-        return given[0]
+        return captured[0]
 
     def within_memory(self, work: Callable[[], T]) -> T:
-        """Do it again with smaller steps whenever memory runs out. They stay smaller."""
+        """Call `work`, and retry with smaller steps whenever memory runs out. The steps stay smaller."""
         while True:
             try:
                 return work()
@@ -78,10 +83,11 @@ class Network:
                 if not should_reduce_batch_size(error) or self.step_tokens == 1:
                     raise
             clear_device_cache(garbage_collection=True)
-            self.step_tokens, self.held_tokens = max(1, self.step_tokens * 3 // 4), self.held_tokens // 2
+            self.step_tokens = max(1, self.step_tokens * 3 // 4)
+            self.held_tokens //= 2
 
     def obstacle(self) -> str | None:
-        """Why steps would not be exact, if they would not."""
+        """Why the engine cannot run this model exactly, or None if it can."""
         config = self.model.config.get_text_config()
         adapters = getattr(self.model, "peft_config", {}).values()
         if any(
@@ -93,11 +99,7 @@ class Network:
             return "it does not use transformers' common SDPA attention"
         if any(kind in str(getattr(config, "rope_parameters", "")) for kind in ("dynamic", "longrope")):
             return "its positions depend on the length of the input"
-        if set(getattr(config, "layer_types", None) or ()) - {
-            "full_attention",
-            "sliding_attention",
-            "chunked_attention",
-        }:
+        if not _ATTENTION_LAYERS.issuperset(getattr(config, "layer_types", None) or ()):
             return "not all of its layers are attention"
         try:
             return None if self._passes_trial() else "a trial gave other logits"
@@ -108,25 +110,33 @@ class Network:
 
     @torch.no_grad()
     def _passes_trial(self) -> bool:
-        """Two sequences, interleaved over two steps. Recurrence, convolution and ALiBi would all show."""
+        """Compare the engine with the plain model on two sequences, interleaved over two steps.
+
+        Recurrence, convolution and ALiBi would all show. This also sets `head`.
+        """
         first, second = [11, 12, 13, 14], [21, 22, 23, 24]
-        memory, everywhere = Memory(2, 4), torch.arange(4)
-        self.logits(Step(memory, [[Span(0, 0, first[:2])], [Span(1, 0, second[:2])]], self.device), everywhere[:0])
-        step = Step(memory, [[Span(0, 2, first[2:])], [Span(1, 2, second[2:])]], self.device)
-        ours = self.logits(step, everywhere.flip(0)).flip(0)
-        head, outputs = self.model.get_output_embeddings(), []
-        with self._casting(), head.register_forward_hook(lambda _, __, output: outputs.append(output.clone())):
+        memory = Memory(slots=2, places=4)
+        first_halves = Step(memory, [[Span(0, 0, first[:2])], [Span(1, 0, second[:2])]], self.device)
+        second_halves = Step(memory, [[Span(0, 2, first[2:])], [Span(1, 2, second[2:])]], self.device)
+        self.logits(first_halves, at=torch.arange(0))
+        # Asked for in reverse, which shows a model that ignores `logits_to_keep`.
+        stepped = self.logits(second_halves, at=torch.arange(4).flip(0)).flip(0)
+
+        head = self.model.get_output_embeddings()
+        head_outputs = []
+        with self._casting(), head.register_forward_hook(lambda _, __, output: head_outputs.append(output.clone())):
             plain = self.model(torch.tensor([first, second], device=self.device)).logits
-        if type(head) is torch.nn.Linear and head.weight.is_cpu and outputs and outputs[0].dtype == torch.float32:
-            self.head = head if torch.equal(outputs[0], plain) else None
-        return agree(ours, plain[:, 2:].flatten(0, 1), self._autocast or self.model.dtype)
+        is_cpu_linear = type(head) is torch.nn.Linear and head.weight.is_cpu
+        if is_cpu_linear and head_outputs and head_outputs[0].dtype == torch.float32:
+            self.head = head if torch.equal(head_outputs[0], plain) else None
+        return agree(stepped, plain[:, 2:].flatten(0, 1), self._autocast or self.model.dtype)
 
     def _casting(self) -> torch.autocast:
         return torch.autocast(self.device.type, self._autocast, enabled=self._autocast is not None)
 
     @contextmanager
     def _stepping(self) -> Iterator[None]:
-        """The model is the stock one again afterwards."""
+        """Use the engine's attention. The model is the stock one again afterwards."""
         with (
             using_attention(self.model.config.get_text_config(), attention.NAME),
             self._casting(),

@@ -1,9 +1,12 @@
 """Log-likelihoods from one walk over the prefix tree of all requests."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from ce_runtime.engine import head
@@ -13,25 +16,28 @@ from ce_runtime.packing import Tokens, prefix_trees
 
 _REQUESTS_AT_ONCE = 2048
 
-Request = tuple[Tokens, Tokens]
-"""An input, and the targets that follow its last tokens."""
+
+class Request(NamedTuple):
+    inputs: Tokens
+    targets: Tokens
+    """The token that should follow each of the last len(targets) inputs."""
 
 
 def score_any(network: Network, requests: Sequence[Request]) -> list[tuple[float, bool]]:
-    """As `score`, for any causal model. One that cannot be run by steps gets a plain pass for each request."""
-    by_steps = network.obstacle() is None and max(len(tokens) for tokens, _ in requests) <= network.window
-    size = _REQUESTS_AT_ONCE if by_steps else 1
+    """As `score`, for any causal model. One that the engine cannot run gets a plain pass for each request."""
+    if network.obstacle() is not None or max(len(request.inputs) for request in requests) > network.window:
+        return [_score_without_engine(network, request) for request in tqdm(requests, desc="Scoring", leave=False)]
     answers = []
-    for start in tqdm(range(0, len(requests), size), desc="Scoring", leave=False):
-        share = requests[start : start + size]
-        answers += network.within_memory(partial(score, network, share)) if by_steps else [_plainly(network, *share[0])]
+    for start in tqdm(range(0, len(requests), _REQUESTS_AT_ONCE), desc="Scoring", leave=False):
+        answers += network.within_memory(partial(score, network, requests[start : start + _REQUESTS_AT_ONCE]))
     return answers
 
 
 @torch.no_grad()
-def _plainly(network: Network, tokens: Tokens, targets: Tokens) -> tuple[float, bool]:
-    logits = network.model(torch.tensor([tokens], device=network.device), use_cache=False).logits[0, -len(targets) :]
-    logprobs, greedy = head.from_logits(logits, torch.arange(len(targets)), torch.tensor(targets), torch.float32)
+def _score_without_engine(network: Network, request: Request) -> tuple[float, bool]:
+    inputs, targets = torch.tensor([request.inputs], device=network.device), torch.tensor(request.targets)
+    logits = network.model(inputs, use_cache=False).logits[0, -len(targets) :]
+    logprobs, greedy = head.from_logits(logits, torch.arange(len(targets)), targets, torch.float32)
     return float(logprobs.cpu().double().sum()), bool(greedy.all())
 
 
@@ -44,43 +50,59 @@ def score(
     The tree is run depth first, a step at a time. A later node can then descend only from nodes on one path, so
     that path's keys and values are all that is kept, and no token is run twice.
     """
-    inputs = list(dict.fromkeys(tuple(tokens) for tokens, _ in requests))
+    inputs = list(dict.fromkeys(tuple(request.inputs) for request in requests))
     forest = prefix_trees(inputs)
-    paths = dict(zip(inputs, forest.places, strict=True))
-    wanted = sorted(
-        (node, target, owner)
-        for owner, (tokens, targets) in enumerate(requests)
-        for node, target in zip(paths[tuple(tokens)][-len(targets) :], targets, strict=True)
-    )
-    nodes, targets, owners = torch.tensor(wanted).T.contiguous()
-    reach, positions = torch.tensor(forest.last_descendant), torch.tensor(forest.positions)
+    nodes, targets, request_indices = _targets_by_node(requests, dict(zip(inputs, forest.places, strict=True)))
+    last_descendant, positions = torch.tensor(forest.last_descendant), torch.tensor(forest.positions)
 
-    by_slices = network.head is not None and dtype == torch.float32
-    # Whole logits take the most memory, so a node that needs them counts three times.
-    costs = torch.ones_like(reach).index_fill(0, nodes, 1 if by_slices else 3).cumsum(0)
-    steps = -(-int(costs[-1]) // network.step_tokens)
-    sizes = ((costs - 1) * steps // costs[-1]).unique_consecutive(return_counts=True)[1]
-    memory = Memory(1, max(map(len, inputs)) + int(sizes.max()))
-    held = torch.arange(0)
+    from_states = network.head is not None and dtype == torch.float32
+    # Full logits take the most memory, so a node that needs them counts three times.
+    node_costs = torch.ones_like(last_descendant).index_fill(0, nodes, 1 if from_states else 3)
+    step_sizes = _even_step_sizes(node_costs, network.step_tokens)
+    memory = Memory(slots=1, places=max(map(len, inputs)) + max(step_sizes))
+    cached_nodes = torch.arange(0)
     logprobs, greedy = torch.empty(len(nodes)), torch.empty(len(nodes), dtype=torch.bool)
-    for new in torch.arange(len(reach)).split(sizes.tolist()):
-        low, high = int(new[0]), int(new[-1]) + 1
-        span = Span(0, len(held), forest.tokens[low:high])
-        held = torch.cat([held, new])
-        visible = (held <= new[:, None]) & (new[:, None] <= reach[held])
-        first, last = torch.searchsorted(nodes, torch.tensor([low, high])).tolist()
-        at, rows = (nodes[first:last] - low).unique(return_inverse=True)
-        step = Step(memory, [[span]], network.device, visible)
-        asked = (rows, targets[first:last])
-        if by_slices:
-            found = head.from_states(network.head, network.states(step, at, positions[new]), *asked)
-        else:
-            found = head.from_logits(network.logits(step, at, positions[new]), *asked, dtype)
-        logprobs[first:last], greedy[first:last] = found
-        kept = (reach[held] >= high).nonzero()[:, 0]
-        memory.keep(kept)
-        held = held[kept]
+    for new_nodes in torch.arange(len(last_descendant)).split(step_sizes):
+        start, stop = int(new_nodes[0]), int(new_nodes[-1]) + 1
+        span = Span(slot=0, start=len(cached_nodes), tokens=forest.tokens[start:stop])
+        cached_nodes = torch.cat([cached_nodes, new_nodes])
+        is_ancestor = (cached_nodes <= new_nodes[:, None]) & (new_nodes[:, None] <= last_descendant[cached_nodes])
+        step = Step(memory, [[span]], network.device, visible=is_ancestor)
 
-    sums = torch.zeros(len(requests), dtype=torch.float64).index_add(0, owners, logprobs.double())
-    misses = torch.zeros(len(requests), dtype=torch.long).index_add(0, owners, (~greedy).long())
+        in_step = slice(*torch.searchsorted(nodes, torch.tensor([start, stop])).tolist())
+        logits_at, rows = (nodes[in_step] - start).unique(return_inverse=True)
+        # The states and logits get no name, so that they are freed before the next step.
+        if from_states:
+            logprobs[in_step], greedy[in_step] = head.from_states(
+                network.head, network.states(step, logits_at, positions[new_nodes]), rows, targets[in_step]
+            )
+        else:
+            logprobs[in_step], greedy[in_step] = head.from_logits(
+                network.logits(step, logits_at, positions[new_nodes]), rows, targets[in_step], dtype
+            )
+
+        still_needed = (last_descendant[cached_nodes] >= stop).nonzero()[:, 0]
+        memory.keep(still_needed)
+        cached_nodes = cached_nodes[still_needed]
+
+    sums = torch.zeros(len(requests), dtype=torch.float64).index_add(0, request_indices, logprobs.double())
+    misses = torch.zeros(len(requests), dtype=torch.long).index_add(0, request_indices, (~greedy).long())
     return list(zip(sums.tolist(), (misses == 0).tolist(), strict=True))
+
+
+def _targets_by_node(requests: Sequence[Request], paths: dict[tuple[int, ...], list[int]]) -> Tensor:
+    """Three rows, sorted by the first: the node that predicts each target, the target, and its request's index."""
+    columns = []
+    for index, request in enumerate(requests):
+        nodes = paths[tuple(request.inputs)][-len(request.targets) :]
+        columns += [(node, target, index) for node, target in zip(nodes, request.targets, strict=True)]
+    return torch.tensor(sorted(columns)).T.contiguous()
+
+
+def _even_step_sizes(node_costs: Tensor, step_cost: int) -> list[int]:
+    """How many nodes each step runs, so that the steps cost about the same, and about `step_cost` at most."""
+    running_cost = node_costs.cumsum(0)
+    total = int(running_cost[-1])
+    step_of_node = (running_cost - 1) * math.ceil(total / step_cost) // total
+    sizes: list[int] = step_of_node.unique_consecutive(return_counts=True)[1].tolist()
+    return sizes

@@ -10,12 +10,12 @@ from trainers.enrich.report import table
 
 def model_card(record: dict[str, Any]) -> str:
     settings = record["settings"]
-    adapter = settings["use_peft"] and not settings["merge"]
-    front = {"library_name": "peft" if adapter else "transformers", "tags": ["lm-eval-concepts"]}
+    is_adapter = settings["use_peft"] and not settings["merge"]
+    front_matter = {"library_name": "peft" if is_adapter else "transformers", "tags": ["lm-eval-concepts"]}
     if not Path(settings["model_name_or_path"]).exists():  # The hub rejects a base_model that is not one of its own.
-        front["base_model"] = settings["model_name_or_path"]
+        front_matter["base_model"] = settings["model_name_or_path"]
     parts = [
-        f"---\n{yaml.safe_dump(front)}---",
+        f"---\n{yaml.safe_dump(front_matter)}---",
         "# A model taught new senses of words",
         "Trained by `python -m trainers.enrich` of lm-eval-concepts. It has seen the definitions of every concept in "
         "its data, test concepts included, and none of their instances.",

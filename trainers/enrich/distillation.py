@@ -8,7 +8,7 @@ so neither model computes logits.
 import random
 import re
 from collections.abc import Sequence
-from itertools import cycle, islice, zip_longest
+from itertools import chain, cycle, islice, zip_longest
 from typing import NamedTuple, TypedDict
 
 import torch
@@ -50,26 +50,32 @@ class _Case(NamedTuple):
 
     concept: int
     sense: str
+    """Which definition: "new" or "old"."""
     bare: list[int]
+    """The tokens without the definition."""
     informed: list[int]
+    """The tokens with it."""
     length: int
+    """How many final states are distilled: the opening's last, and the guess's."""
 
 
 def teach(frozen: LanguageModel, senses: Sequence[Sense], seed: int) -> Teaching:
     """Run the frozen model once, so that training needs no second model in memory."""
     cases = _cases(frozen, senses, seed)
     lengths = [case.length for case in cases]
-    before = frozen.states([case.bare for case in cases], lengths)
-    informed = frozen.states([case.informed for case in cases], lengths)
-    effects = _centred([told - untold for told, untold in zip(informed, before, strict=True)], len(senses))
+    bare_states = frozen.states([case.bare for case in cases], lengths)
+    informed_states = frozen.states([case.informed for case in cases], lengths)
+    effects = _centred(
+        [informed - bare for informed, bare in zip(informed_states, bare_states, strict=True)], len(senses)
+    )
     old_effects: list[list[Tensor]] = [[] for _ in senses]
     for case, effect in zip(cases, effects, strict=True):
         if case.sense == "old":
             old_effects[case.concept].append(effect)
-    pulls = [OLD_SENSE_PULL * torch.cat(own).mean(0) for own in old_effects]
+    pulls = [OLD_SENSE_PULL * torch.cat(concept_effects).mean(0) for concept_effects in old_effects]
 
     demonstrations = [[anchor] for anchor in _anchors(frozen, len(senses), seed)]
-    for case, states, effect in zip(cases, before, effects, strict=True):
+    for case, states, effect in zip(cases, bare_states, effects, strict=True):
         target = states + STRENGTH * effect + pulls[case.concept]
         demonstrations[case.concept].append(Demonstration(tokens=case.bare, states=target))
     return Teaching(demonstrations=demonstrations, metric=logit_metric(frozen.model.get_output_embeddings().weight))
@@ -81,50 +87,64 @@ def _guesses(frozen: LanguageModel, senses: Sequence[Sense], which: str, seed: i
     leads = (sense.fill(texts.DEFINITIONS[which] + cue) for sense in senses for cue in cues)
     prompts = frozen.openings(leads, texts.OPENING_REQUEST)
     written = frozen.tokenizer.batch_decode(frozen.sample(prompts, _LIST_TOKENS, seed, top_k=40))
-    lists = [re.split(r"[,.;:()\n，。、]| and | or ", text) for text in written]
     guesses = []
-    for start in range(0, len(lists), len(cues)):
-        in_turn = (
-            phrase.strip() for rank in zip_longest(*lists[start : start + len(cues)], fillvalue="") for phrase in rank
-        )
-        phrases = [f" {phrase}" for phrase in dict.fromkeys(in_turn) if len(phrase) > 1][: _GUESSES[which]] or [" the"]
-        guesses.append(
-            [ids[:_GUESS_TOKENS] for ids in frozen.tokenizer(phrases, add_special_tokens=False)["input_ids"]]
-        )
+    for start in range(0, len(written), len(cues)):
+        phrases = _distinct_phrases(written[start : start + len(cues)])[: _GUESSES[which]] or [" the"]
+        tokenized = frozen.tokenizer(phrases, add_special_tokens=False)["input_ids"]
+        guesses.append([tokens[:_GUESS_TOKENS] for tokens in tokenized])
     return guesses
 
 
+def _distinct_phrases(written_lists: Sequence[str]) -> list[str]:
+    """The first phrase of each list, then the second of each, and so on. Each gets a leading space."""
+    split_lists = [re.split(r"[,.;:()\n，。、]| and | or ", text) for text in written_lists]
+    interleaved = chain.from_iterable(zip_longest(*split_lists, fillvalue=""))
+    distinct = dict.fromkeys(phrase.strip() for phrase in interleaved)
+    return [f" {phrase}" for phrase in distinct if len(phrase) > 1]
+
+
 def _cases(frozen: LanguageModel, senses: Sequence[Sense], seed: int) -> list[_Case]:
-    new, old = (_guesses(frozen, senses, which, seed) for which in ("new", "old"))
-    draw = random.Random(seed)
+    new_guesses = _guesses(frozen, senses, "new", seed)
+    old_guesses = _guesses(frozen, senses, "old", seed)
+    rng = random.Random(seed)
     cases = []
     for index, sense in enumerate(senses):
         # Other concepts' guesses show what the definition does to a phrase that does not belong.
-        foreign = [draw.choice(new)[0] for _ in range(_FOREIGN_GUESSES)]
-        guesses = [("new", guess) for guess in new[index] + foreign] + [("old", guess) for guess in old[index]]
+        foreign = [rng.choice(new_guesses)[0] for _ in range(_FOREIGN_GUESSES)]
+        guesses = [("new", guess) for guess in new_guesses[index] + foreign] + [
+            ("old", guess) for guess in old_guesses[index]
+        ]
         for number, (which, guess) in enumerate(guesses):
             opening = sense.fill(texts.OPENINGS[(index + number % _OPENINGS_A_CONCEPT) % len(texts.OPENINGS)])
-            told = f"{sense.fill(texts.DEFINITIONS[which])}. {opening}"
-            bare, informed = frozen.openings([opening, told], texts.OPENING_REQUEST)
+            with_definition = f"{sense.fill(texts.DEFINITIONS[which])}. {opening}"
+            bare, informed = frozen.openings([opening, with_definition], texts.OPENING_REQUEST)
             cases.append(_Case(index, which, bare + guess, informed + guess, len(guess) + 1))
     return cases
 
 
 def _centred(effects: list[Tensor], concepts: int) -> list[Tensor]:
-    """Take out what any definition does, at the opening's end and after it. Learning that would only disturb other
-    text. With few concepts the mean is mostly their own effects, so less of it is taken."""
-    first = torch.stack([effect[0] for effect in effects]).mean(0, keepdim=True)
-    later = torch.cat([effect[1:] for effect in effects]).mean(0, keepdim=True)
-    return [effect - (1 - 1 / concepts) * torch.cat([first, *[later] * (len(effect) - 1)]) for effect in effects]
+    """Subtract the mean effect, which any definition has. Learning that would only disturb other text.
+
+    The opening's last token has one mean, and the guesses' tokens another. With few concepts the mean is mostly
+    their own effects, so less of it is subtracted.
+    """
+    opening_mean = torch.stack([effect[0] for effect in effects]).mean(0, keepdim=True)
+    guess_mean = torch.cat([effect[1:] for effect in effects]).mean(0, keepdim=True)
+    share = 1 - 1 / concepts
+    centred = []
+    for effect in effects:
+        means = torch.cat([opening_mean, guess_mean.expand(len(effect) - 1, -1)])
+        centred.append(effect - share * means)
+    return centred
 
 
 def _anchors(frozen: LanguageModel, count: int, seed: int) -> list[Demonstration]:
-    """The model's own free text, on which it is to stay as it is."""
-    heads = frozen.openings(islice(cycle(texts.ANCHOR_OPENINGS), count), texts.OPENING_REQUEST)
-    tails = frozen.sample(heads, _ANCHOR_TOKENS, seed)
-    free = [head + tail for head, tail in zip(heads, tails, strict=True)]
-    states = frozen.states(free, [len(tail) + 1 for tail in tails])
-    return [Demonstration(tokens=tokens, states=own) for tokens, own in zip(free, states, strict=True)]
+    """Text that the frozen model writes freely, with its own states as targets, so that training keeps them."""
+    openings = frozen.openings(islice(cycle(texts.ANCHOR_OPENINGS), count), texts.OPENING_REQUEST)
+    continuations = frozen.sample(openings, _ANCHOR_TOKENS, seed)
+    sequences = [opening + continuation for opening, continuation in zip(openings, continuations, strict=True)]
+    states = frozen.states(sequences, [len(continuation) + 1 for continuation in continuations])
+    return [Demonstration(tokens=tokens, states=targets) for tokens, targets in zip(sequences, states, strict=True)]
 
 
 def logit_metric(head: Tensor) -> Tensor:

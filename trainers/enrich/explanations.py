@@ -14,6 +14,7 @@ _SELF_TOKENS = 28
 
 
 def check(senses: Sequence[Sense], source: str) -> None:
+    """Refuse concepts that cannot have explanations from this source."""
     if source != "self":
         refuse(
             "L_ref needs explanations. Add them, or use --explanations self or --objective mem",
@@ -36,4 +37,8 @@ def generated(frozen: LanguageModel, senses: Sequence[Sense], seed: int) -> list
     leads = ("".join(replace(sense, explanation=start).lesson(frame=1)) for sense in senses)
     prompts = frozen.openings(leads, texts.LESSON_REQUEST)
     written = frozen.tokenizer.batch_decode(frozen.sample(prompts, _SELF_TOKENS, seed, top_k=10))
-    return [re.split(r"(?<=[.!?])\s|\n", start + text, maxsplit=1)[0].strip() for text in written]
+    return [_first_sentence(start + text) for text in written]
+
+
+def _first_sentence(text: str) -> str:
+    return re.split(r"(?<=[.!?])\s|\n", text, maxsplit=1)[0].strip()

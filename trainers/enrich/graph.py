@@ -15,7 +15,7 @@ class GraphedStep:
         batch: dict[str, Tensor],
         device: torch.device,
     ) -> None:
-        """Every later batch must have this one's shapes."""
+        """Capture the graph. Every later batch must have this one's shapes."""
         self._batch = {name: value.to(device) for name, value in batch.items()}
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())

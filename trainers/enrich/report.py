@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
 from ce_runtime.language_model import LanguageModel
@@ -24,35 +25,36 @@ _LABELS = {
 
 def contrasts(lm: LanguageModel, concepts: Sequence[Concept]) -> dict[str, list[Contrast]]:
     """Each conceptenrich metric's clusters, as the task gives them."""
-    items = make_items(concepts)
-    pairs = [
-        pair
-        for concept, own in zip(concepts, items, strict=True)
-        for item in own
-        for pair in prompts.requests(concept.concept, "", item["text"], "likelihood", lm.layout)
-    ]
+    items_by_concept = make_items(concepts)
+    pairs: list[tuple[str, str]] = []
+    for concept, items in zip(concepts, items_by_concept, strict=True):
+        for item in items:
+            pairs += prompts.requests(concept.concept, "", item["text"], "likelihood", lm.layout)
     loglikelihoods, _ = lm.loglikelihoods(pairs)
     if missing := yesno.are_numbers(loglikelihoods).count(False):
         raise InputError(
             f"The model's score is not a number for {missing} of {len(pairs) // 2} items, so it cannot be measured"
         )
     scores = iter(loglikelihoods)
-    each = [metrics.contrasts(own, [next(scores) for _ in range(2 * len(own))]) for own in items]
-    return {name: [concept[name] for concept in each] for name in metrics.STATISTICS}
+    by_concept = [metrics.contrasts(items, list(islice(scores, 2 * len(items)))) for items in items_by_concept]
+    return {name: [concept[name] for concept in by_concept] for name in metrics.STATISTICS}
 
 
 def perplexities(lm: LanguageModel, concepts: Sequence[Concept]) -> dict[str, float]:
-    lessons = (Sense.of(concept).lesson(frame=0) for concept in concepts)
-    paragraphs = (Path(__file__).parent / "unrelated.txt").read_text(encoding="utf-8").splitlines()
-    pairs = {
-        "definition_perplexity": [(lm.layout.begin(lead, texts.LESSON_REQUEST), new) for lead, new, *_ in lessons],
-        "unrelated_perplexity": [
-            (lm.layout.begin(first, "Write a paragraph."), f" {rest}")
-            for first, rest in (paragraph.split(" ", 1) for paragraph in paragraphs)
-        ],
-    }
-    scored = {name: lm.loglikelihoods(own) for name, own in pairs.items()}
-    return {name: math.exp(min(-sum(scores) / tokens, 700)) for name, (scores, tokens) in scored.items()}
+    definitions = []
+    for concept in concepts:
+        lesson = Sense.of(concept).lesson(frame=0)
+        definitions.append((lm.layout.begin(lesson.lead, texts.LESSON_REQUEST), lesson.definition))
+    unrelated = []
+    for paragraph in (Path(__file__).parent / "unrelated.txt").read_text(encoding="utf-8").splitlines():
+        first_word, rest = paragraph.split(" ", 1)
+        unrelated.append((lm.layout.begin(first_word, "Write a paragraph."), f" {rest}"))
+    return {"definition_perplexity": _perplexity(lm, definitions), "unrelated_perplexity": _perplexity(lm, unrelated)}
+
+
+def _perplexity(lm: LanguageModel, pairs: Sequence[tuple[str, str]]) -> float:
+    loglikelihoods, token_count = lm.loglikelihoods(pairs)
+    return math.exp(min(-sum(loglikelihoods) / token_count, 700))  # A larger exponent would overflow.
 
 
 def measure(lm: LanguageModel, concepts: Sequence[Concept]) -> dict[str, float | None]:

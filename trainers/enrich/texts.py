@@ -1,6 +1,7 @@
 """All wording that training uses. None of it is a sentence of the evaluation, and none reads an instance."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ce_tasks.concepts.articles import with_article
 from ce_tasks.concepts.records import Concept
@@ -33,6 +34,15 @@ LESSON_REQUEST = "Tell me about a word whose meaning has grown."
 OPENING_REQUEST = "Write a sentence."
 
 
+class LessonText(NamedTuple):
+    lead: str
+    definition: str
+    """What L_mem scores."""
+    link: str
+    explanation: str
+    """What L_ref scores."""
+
+
 @dataclass(frozen=True)
 class Sense:
     """What training may know of a concept."""
@@ -49,10 +59,10 @@ class Sense:
 
     def fill(self, template: str) -> str:
         a_word = with_article(self.word)
-        opening = a_word[0].upper() + a_word[1:]
-        return template.format(word=self.word, a_word=a_word, A_word=opening, old=self.old, new=self.new)
+        capitalised = a_word[0].upper() + a_word[1:]
+        return template.format(word=self.word, a_word=a_word, A_word=capitalised, old=self.old, new=self.new)
 
-    def lesson(self, frame: int) -> list[str]:
-        """Four parts: the lead, what L_mem scores, the link, what L_ref scores."""
+    def lesson(self, frame: int) -> LessonText:
+        """The training text in one of the FRAMES."""
         lead, link = FRAMES[frame]
-        return [self.fill(lead), f" {self.new}.", link, f" {self.explanation}"]
+        return LessonText(self.fill(lead), f" {self.new}.", link, f" {self.explanation}")

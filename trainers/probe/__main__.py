@@ -10,7 +10,7 @@ from ce_tasks.errors import InputError, exit_status
 from trainers.settings import parse_with_config
 
 
-def _train(argv: Sequence[str] | None) -> None:
+def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m trainers.probe",
         description="Fit the metaphor probe that --model ce-probe uses.",
@@ -23,14 +23,19 @@ def _train(argv: Sequence[str] | None) -> None:
     parser.add_argument("--dtype", help="By default float32 on a CPU, and the model's own on a GPU.")
     parser.add_argument("--device", help="By default cuda, where there is one.")
     parser.add_argument("--seed", type=int, default=0, help="The seed of the classifier.")
-    args = parse_with_config(parser, argv)
+    return parse_with_config(parser, argv)
+
+
+def _train(argv: Sequence[str] | None) -> None:
+    args = _parse_arguments(argv)
     if not args.model_name_or_path:
         raise InputError("--model_name_or_path is required")
+    # Imported here, so that --help and a wrong flag do not wait for torch.
     from trainers import storing
     from trainers.probe.probe import FILE, Probe
 
     if args.output_dir and Path(args.output_dir, FILE).exists():
-        storing.require_ours(Path(args.output_dir, FILE))
+        storing.require_replaceable(Path(args.output_dir, FILE))
     probe = Probe(args.model_name_or_path, args.peft, args.model_revision, args.dtype, args.device, args.seed)
     path = Path(args.output_dir, FILE) if args.output_dir else probe.cached
     if args.output_dir:

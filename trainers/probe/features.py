@@ -1,11 +1,11 @@
-"""What the frozen model holds at a word and after it, from one pass a sentence."""
+"""The frozen model's hidden states at a word and after it, from one forward pass for each sentence."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import accumulate, chain
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,16 +16,29 @@ from ce_runtime.loading import apply_adapter, context_length, load_config, load_
 from ce_tasks.errors import InputError
 
 Words = tuple[str, ...]
-Block = tuple[Literal["word", "end", "next"], int]
-"""A layer's output (from 1): its mean over the word's tokens, at the last of them, or its mean over the next words."""
 
 NEXT_WORDS = 4
 _BATCH_TOKENS = 1024
 
 
+class Block(NamedTuple):
+    """A block of feature columns: one layer's output, averaged over some tokens."""
+
+    span: Literal["word", "end", "next"]
+    """The word's tokens, the last of them, or the last token of each of the next words."""
+    layer: int
+    """Counted from 1."""
+
+
+class _Sentence(NamedTuple):
+    tokens: list[int]
+    word_starts: list[int]
+    """The index of each word's first token, and then the end of the last word."""
+
+
 def blocks(layer: int) -> list[Block]:
     """The word out of context, the word in context, and what follows it, which a causal model has not seen at it."""
-    return [("word", 1), ("end", max(1, layer // 2)), ("end", layer), ("next", layer)]
+    return [Block("word", 1), Block("end", max(1, layer // 2)), Block("end", layer), Block("next", layer)]
 
 
 class _DeepEnough(Exception):
@@ -43,8 +56,10 @@ class FrozenModel:
                 f"{peft} tunes the prompt, and the probe reads only adapters that change layers, like LoRA"
             )
         speed_up(model)
-        self._body = (model.get_encoder() if config.is_encoder_decoder else model.base_model).to(device).eval()
-        self._device, self._limit = device, context_length(config, self._tokenizer)
+        body = model.get_encoder() if config.is_encoder_decoder else model.base_model
+        self._body = body.to(device).eval()
+        self._device = device
+        self._limit = context_length(config, self._tokenizer)
         self.depth: int = config.get_text_config().num_hidden_layers
         stacks = (part for part in self._body.modules() if isinstance(part, nn.ModuleList) and len(part) == self.depth)
         self._layers: Any = next(stacks, None)
@@ -56,44 +71,50 @@ class FrozenModel:
         """A row for each position of each sentence, in their order. bfloat16 halves the memory and cannot overflow."""
         sentences = [self._encode(words) for words in targets]
         positions = list(targets.values())
-        rows = list(accumulate(map(len, positions), initial=0))
+        first_rows = list(accumulate(map(len, positions), initial=0))
         result: dict[Block, Tensor] = {}
-        waiting = sorted(range(len(sentences)), key=lambda index: -len(sentences[index][0]))
-        with tqdm(total=sum(len(tokens) for tokens, _ in sentences), desc="Reading sentences", unit="token") as bar:
-            while waiting:
-                width = len(sentences[waiting[0]][0])
-                batch, waiting = waiting[: 1 + _BATCH_TOKENS // width], waiting[1 + _BATCH_TOKENS // width :]
-                states = self._states([sentences[index][0] for index in batch], {layer for _, layer in wanted})
-                spans = [
-                    _spans([row * width + start for start in sentences[index][1]], position)
-                    for row, index in enumerate(batch)
-                    for position in positions[index]
-                ]
-                places = [place for index in batch for place in range(rows[index], rows[index + 1])]
-                for part, layer in wanted:
-                    means = _means(states[layer], [span[part] for span in spans])
-                    if (part, layer) not in result:
-                        result[part, layer] = means.new_empty(rows[-1], means.shape[1])
-                    result[part, layer][places] = means
-                bar.update(sum(len(sentences[index][0]) for index in batch))
+        total_tokens = sum(len(sentence.tokens) for sentence in sentences)
+        with tqdm(total=total_tokens, desc="Reading sentences", unit="token") as bar:
+            for batch in _batches_by_length(sentences):
+                width = len(sentences[batch[0]].tokens)
+                states = self._states([sentences[index].tokens for index in batch], {block.layer for block in wanted})
+                spans = []
+                rows: list[int] = []
+                for batch_row, index in enumerate(batch):
+                    flat_starts = [batch_row * width + start for start in sentences[index].word_starts]
+                    spans += [_spans(flat_starts, position) for position in positions[index]]
+                    rows += range(first_rows[index], first_rows[index + 1])
+                for block in wanted:
+                    means = _means(states[block.layer], [word_spans[block.span] for word_spans in spans])
+                    if block not in result:
+                        result[block] = means.new_empty(first_rows[-1], means.shape[1])
+                    result[block][rows] = means
+                bar.update(sum(len(sentences[index].tokens) for index in batch))
         return result
 
-    def _encode(self, words: Words) -> tuple[list[int], list[int]]:
-        """The tokens, and the one that each word starts at, with the last word's end."""
+    def _encode(self, words: Words) -> _Sentence:
         text = "".join(f" {word}" for word in words)
         encoded = self._tokenizer(text, return_offsets_mapping=True, return_special_tokens_mask=True)
-        tokens, special = encoded.input_ids, encoded.special_tokens_mask
-        own = [at for at in range(len(tokens)) if not special[at]]
-        owners = [text.count(" ", 1, encoded.offset_mapping[at][1]) for at in own]
-        # A model's first place holds huge activations whatever its token, so no word is put there.
-        marks = (self._tokenizer.bos_token_id, self._tokenizer.eos_token_id)
-        opening = [] if special[0] else [mark for mark in marks if mark is not None][:1]
+        tokens, is_special = encoded.input_ids, encoded.special_tokens_mask
+        text_tokens = [index for index in range(len(tokens)) if not is_special[index]]
+        # A token's word is the number of spaces before its end, not counting the leading one.
+        word_of_token = [text.count(" ", 1, encoded.offset_mapping[index][1]) for index in text_tokens]
+        # A model's first position holds huge activations whatever its token, so no word is put there.
+        opening = [] if is_special[0] else self._opening_token()
         if len(opening + tokens) > self._limit:
             raise InputError(f"A sentence of {len(tokens)} tokens is longer than the model's {self._limit}")
-        starts = [len(opening) + own[0] + bisect_left(owners, word) for word in range(len(words) + 1)]
-        return opening + tokens, starts
+        first = len(opening) + text_tokens[0]
+        return _Sentence(opening + tokens, [first + bisect_left(word_of_token, word) for word in range(len(words) + 1)])
+
+    def _opening_token(self) -> list[int]:
+        """BOS, or else EOS, or else nothing."""
+        for token in (self._tokenizer.bos_token_id, self._tokenizer.eos_token_id):
+            if token is not None:
+                return [token]
+        return []
 
     def _states(self, rows: list[list[int]], layers: set[int]) -> dict[int, Tensor]:
+        """Each of these layers' output, with a row for each token of the padded batch."""
         tokens = nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True).to(self._device)
         mask = torch.arange(tokens.shape[1]) < torch.tensor(list(map(len, rows)))[:, None]
         states = {}
@@ -110,10 +131,21 @@ class FrozenModel:
         return states
 
 
+def _batches_by_length(sentences: Sequence[_Sentence]) -> Iterator[list[int]]:
+    """The sentences' indices, the longest first, in batches of about _BATCH_TOKENS padded tokens."""
+    waiting = sorted(range(len(sentences)), key=lambda index: -len(sentences[index].tokens))
+    while waiting:
+        size = 1 + _BATCH_TOKENS // len(sentences[waiting[0]].tokens)
+        yield waiting[:size]
+        waiting = waiting[size:]
+
+
 def _spans(starts: list[int], position: int) -> dict[str, Sequence[int]]:
+    """The tokens of each `Block.span` for the word at `position`. An empty span falls back on the last token."""
     last = max(starts[position + 1] - 1, starts[0])
+    word = range(starts[position], last + 1)
     following = [end - 1 for end in starts[position + 2 : position + 2 + NEXT_WORDS]]
-    return {"word": range(starts[position], last + 1) or [last], "end": [last], "next": following or [last]}
+    return {"word": word or [last], "end": [last], "next": following or [last]}
 
 
 def _means(states: Tensor, spans: list[Sequence[int]]) -> Tensor:

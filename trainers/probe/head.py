@@ -17,7 +17,7 @@ Head = dict[str, Tensor]
 
 
 def fit(features: Sequence[Tensor], labels: Tensor, seeds: Sequence[int], device: torch.device) -> Head:
-    """A member for each seed. `features` are blocks of columns, and may have more rows than there are labels."""
+    """Train an ensemble, a member for each seed. `features` are blocks of columns; rows beyond `labels` are unused."""
     sample = _rows(features, torch.arange(0, len(labels), max(1, len(labels) // 8192)))
     head = {"mean": sample.mean(0), "scale": sample.std(0).clamp(min=1e-6)}
     on_device = {name: value.to(device) for name, value in head.items()}
@@ -25,16 +25,17 @@ def fit(features: Sequence[Tensor], labels: Tensor, seeds: Sequence[int], device
     for seed in seeds:
         with torch.random.fork_rng(), torch.enable_grad():
             torch.manual_seed(seed)
-            members.append(_member(features, labels.float(), on_device))
+            members.append(_train_member(features, labels.float(), on_device))
     return head | {name: torch.stack([member[name] for member in members]).cpu() for name in members[0]}
 
 
 @torch.no_grad()
 def log_odds(head: Head, features: Sequence[Tensor]) -> Tensor:
-    """The mean over the members."""
+    """The log-odds of a metaphor for each row, averaged over the ensemble."""
     result = []
     for rows in torch.arange(len(features[0])).split(_CHUNK):
         inputs = (_rows(features, rows) - head["mean"]) / head["scale"]
+        # The keys are those of `_train_member`'s network: 0 is its hidden layer, and 3 its output layer.
         hidden = nn.functional.gelu(inputs @ head["0.weight"].mT + head["0.bias"][:, None])
         result.append((hidden @ head["3.weight"].mT + head["3.bias"][:, None]).mean(0)[:, 0])
     return torch.cat(result)
@@ -43,25 +44,27 @@ def log_odds(head: Head, features: Sequence[Tensor]) -> Tensor:
 def best_threshold(scores: Tensor, labels: Tensor) -> float:
     """The cut with the best F1. Each decision is softened, or the luck of a few targets would pick the cut."""
     cuts = torch.linspace(-4, 4, 161)
-    said = torch.sigmoid((scores - cuts[:, None]) * 8)
-    return round(float(cuts[(said[:, labels].sum(1) / (said.sum(1) + labels.sum())).argmax()]), 2)
+    soft_decisions = torch.sigmoid((scores - cuts[:, None]) * 8)
+    true_positives = soft_decisions[:, labels].sum(1)
+    f1 = 2 * true_positives / (soft_decisions.sum(1) + labels.sum())
+    return round(float(cuts[f1.argmax()]), 2)
 
 
 def _rows(features: Sequence[Tensor], rows: Tensor) -> Tensor:
     return torch.cat([block.index_select(0, rows) for block in features], dim=1).float()
 
 
-def _member(features: Sequence[Tensor], labels: Tensor, scaling: Head) -> dict[str, Tensor]:
+def _train_member(features: Sequence[Tensor], labels: Tensor, scaling: Head) -> dict[str, Tensor]:
     width, device = len(scaling["mean"]), scaling["mean"].device
-    network = nn.Sequential(nn.Linear(width, _HIDDEN), nn.GELU(), nn.Dropout(_DROPOUT), nn.Linear(_HIDDEN, 1)).to(
-        device
-    )
+    network = nn.Sequential(nn.Linear(width, _HIDDEN), nn.GELU(), nn.Dropout(_DROPOUT), nn.Linear(_HIDDEN, 1))
+    network.to(device)
     batches = [batch for _ in range(_EPOCHS) for batch in torch.randperm(len(labels)).split(_BATCH)]
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, _LEARNING_RATE, total_steps=len(batches), pct_start=0.1, cycle_momentum=False
     )
-    # Drawing a fresh dropout mask for so wide an input costs a CPU as much as the step itself.
+    # Drawing a fresh dropout mask for so wide an input costs a CPU as much as the step itself. So each step
+    # takes a random window of these masks, which also divide by the scale.
     masks = nn.functional.dropout(1 / scaling["scale"].expand(_CHUNK, -1), _DROPOUT)
     for batch in batches:
         first = int(torch.randint(_CHUNK - _BATCH, ()))

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ce_runtime.kernels import linear
+from trainers.tdgm.symbols import FIRST
 
 Text = tuple[str, str]
 """A term and its definition."""
@@ -22,64 +23,86 @@ FIRST_WEIGHT = 0.5
 
 
 class Entries(NamedTuple):
-    """[query, entry], for the entries of the terms nearest to each query."""
+    """The datastores' entries from the terms nearest to each query. All are [query, entry], and `keys` has features."""
 
     keys: Tensor
     kinds: Tensor
     """-1 for padding."""
     parents: Tensor
     symbols: Tensor
-    owners: Tensor
+    terms: Tensor
+    """The index in the pool of the term that the entry came from."""
     closeness: Tensor
-    """Of the entry's term to the query."""
+    """The similarity of that term to the query."""
 
     def similarity(self, states: Tensor, kinds: Tensor) -> Tensor:
-        """[query, state, entry], within the datastore of each state's kind."""
+        """[query, state, entry]: the cosine, or -inf for an entry of another kind than the state's."""
         cosines = normalize(states, dim=-1) @ self.keys.mT
         return cosines.masked_fill(kinds[..., None] != self.kinds[:, None], -torch.inf)
 
 
 class Datastores:
-    """All three in one table, in the order of the terms. A row's kind says which it belongs to."""
+    """The three datastores as one table, with a row for each step of each pool term, in order."""
 
     def __init__(self, keys: Tensor, steps: Tensor, pooled: Tensor, texts: Sequence[Text]) -> None:
-        self.keys, self.steps, self.pooled = keys, steps, pooled
-        self._starts = (steps[:, 0] == 0).nonzero()[:, 0]
+        self.keys = keys
+        self.steps = steps
+        self.pooled = pooled
+        self._starts = (steps[:, 0] == FIRST).nonzero()[:, 0]
         self._ends = torch.cat([self._starts[1:], torch.tensor([len(steps)])])
-        self._terms = torch.cat([normalize(pooled.float(), dim=1), keys[self._starts].float()], dim=1)
-        self._wording = TfidfVectorizer(analyzer=_pieces, sublinear_tf=True, dtype=np.float32)
-        self._index = self._wording.fit_transform(texts).T.tocsr()
+        self._term_vectors = torch.cat([normalize(pooled.float(), dim=1), keys[self._starts].float()], dim=1)
+        self._tfidf = TfidfVectorizer(analyzer=_text_features, sublinear_tf=True, dtype=np.float32)
+        self._inverted_index = self._tfidf.fit_transform(texts).T.tocsr()
 
-    def near(self, texts: Sequence[Text], pooled: Tensor, first: Tensor, barred: Sequence[Sequence[int]]) -> Entries:
-        """Searching the nearest terms alone keeps a step's cost the same for any pool. `barred` terms are skipped."""
-        query = torch.cat([normalize(pooled, dim=1), FIRST_WEIGHT * normalize(first, dim=1)], dim=1)
-        pieces = self._wording.transform(texts)
-        used = np.unique(pieces.indices)
-        # Nearly every term has some common word, so the result is dense, and a dense factor gives it sooner.
-        wording = torch.from_numpy(self._index[used].T @ pieces[:, used].toarray().T).T
-        closeness = linear(query.cpu(), self._terms).add_(wording, alpha=WORDING_WEIGHT)
-        for row, own in zip(closeness, barred, strict=True):
-            row[list(own)] = -torch.inf
-        values, terms = closeness.topk(min(TERMS_SEARCHED, closeness.shape[1]))
-        sizes = (self._ends - self._starts)[terms] * values.isfinite()
-        ends = sizes.cumsum(1)
-        places = torch.arange(int(ends.max()) + 1).expand(len(terms), -1).contiguous()
-        nth = torch.searchsorted(ends, places, right=True).clamp(max=terms.shape[1] - 1)
-        rows = (places + (self._ends[terms] - ends).gather(1, nth)).masked_fill(places >= ends[:, -1:], -1)
+    def near(
+        self, texts: Sequence[Text], pooled: Tensor, first_states: Tensor, excluded: Sequence[Sequence[int]]
+    ) -> Entries:
+        """The entries of the terms nearest to each query, but for its `excluded` terms.
+
+        Searching these alone keeps the cost of a step the same for any pool.
+        """
+        closeness = self._closeness(texts, pooled, first_states)
+        for row, excluded_terms in zip(closeness, excluded, strict=True):
+            row[list(excluded_terms)] = -torch.inf
+        nearest = closeness.topk(min(TERMS_SEARCHED, closeness.shape[1]))
+        rows = self._rows_of(nearest.indices, wanted=nearest.values.isfinite())
+        is_padding = rows < 0
         kinds, _, parents, symbols = self.steps[rows].long().unbind(-1)
-        owners = torch.searchsorted(self._ends, rows, right=True)
-        parts = (self.keys[rows].float(), kinds.masked_fill(rows < 0, -1), parents, symbols, owners)
-        return Entries(
-            *(part.to(pooled.device) for part in (*parts, closeness.gather(1, owners).masked_fill(rows < 0, 0)))
+        terms = torch.searchsorted(self._ends, rows, right=True)
+        entries = Entries(
+            keys=self.keys[rows].float(),
+            kinds=kinds.masked_fill(is_padding, -1),
+            parents=parents,
+            symbols=symbols,
+            terms=terms,
+            closeness=closeness.gather(1, terms).masked_fill(is_padding, 0),
         )
+        return Entries(*(tensor.to(pooled.device) for tensor in entries))
+
+    def _closeness(self, texts: Sequence[Text], pooled: Tensor, first_states: Tensor) -> Tensor:
+        """[query, pool term]: a weighted sum of the cosines of pooled vectors, first decoder states and TF-IDF."""
+        queries = torch.cat([normalize(pooled, dim=1), FIRST_WEIGHT * normalize(first_states, dim=1)], dim=1)
+        tfidf = self._tfidf.transform(texts)
+        used = np.unique(tfidf.indices)
+        # Nearly every term has some common word, so the result is dense, and a dense factor gives it sooner.
+        wording = torch.from_numpy(self._inverted_index[used].T @ tfidf[:, used].toarray().T).T
+        return linear(queries.cpu(), self._term_vectors).add_(wording, alpha=WORDING_WEIGHT)
+
+    def _rows_of(self, terms: Tensor, wanted: Tensor) -> Tensor:
+        """For each query, the table's rows of its wanted terms, one term after another, padded with -1."""
+        sizes = torch.where(wanted, (self._ends - self._starts)[terms], 0)
+        end_columns = sizes.cumsum(1)
+        columns = torch.arange(int(end_columns.max()) + 1).expand(len(terms), -1).contiguous()
+        rank_of_column = torch.searchsorted(end_columns, columns, right=True).clamp(max=terms.shape[1] - 1)
+        column_to_row = (self._ends[terms] - end_columns).gather(1, rank_of_column)
+        return (columns + column_to_row).masked_fill(columns >= end_columns[:, -1:], -1)
 
 
-def _pieces(text: Text) -> list[str]:
-    """Words, pairs of them and parts of the term. A Chinese character counts as a word."""
+def _text_features(text: Text) -> list[str]:
+    """Words, word bigrams and the term's character 4-grams. A Chinese character counts as a word."""
     term, definition = (part.casefold() for part in text)
     words = re.findall(r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+", f"{term} {definition}")
-    return [
-        *words,
-        *map(" ".join, pairwise(words)),
-        *(f"#{f' {term} '[at : at + 4]}" for at in range(max(1, len(term) - 1))),
-    ]
+    bigrams = [" ".join(pair) for pair in pairwise(words)]
+    padded_term = f" {term} "
+    four_grams = ["#" + padded_term[start : start + 4] for start in range(max(1, len(term) - 1))]
+    return words + bigrams + four_grams

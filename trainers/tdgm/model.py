@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
+from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
 from ce_runtime.encoder import default_device
@@ -19,7 +20,7 @@ from ce_tasks.sememe.tree import Tree
 from trainers import storing
 from trainers.tdgm import training
 from trainers.tdgm.datastores import Datastores, Entries
-from trainers.tdgm.network import Frozen, Network
+from trainers.tdgm.network import FrozenEncoder, Network
 from trainers.tdgm.search import Beam, search
 from trainers.tdgm.settings import Settings
 from trainers.tdgm.symbols import END, START, Symbols
@@ -38,22 +39,25 @@ class Analysis:
     tree: Tree
     beam: Beam
     neighbours: list[Term]
-    """Pool terms, the best first. None has the entry's term."""
+    """Similar pool terms, the best first. The entry's own term is never among them."""
 
 
 class TDGM:
     def __init__(self, pool: Sequence[Term], language: Language, settings: Settings, symbols: Symbols) -> None:
-        self.pool, self.language, self.settings, self._symbols = pool, language, settings, symbols
+        self.pool = pool
+        self.language = language
+        self.settings = settings
+        self._symbols = symbols
         device = default_device()
-        self._frozen = Frozen(settings.model_name_or_path, settings.trained_layers, device)
+        self._frozen = FrozenEncoder(settings.model_name_or_path, settings.trained_layers, device)
         self._network = (
             Network(self._frozen.top, self._frozen.width, symbols.allowed(), settings.dropout).to(device).eval()
         )
         self._stores: Datastores
-        self._named = defaultdict(list)
+        self._indices_by_name = defaultdict(list)
         for index, term in enumerate(pool):
             for name in term.names:
-                self._named[name].append(index)
+                self._indices_by_name[name].append(index)
 
     @classmethod
     def train(cls, pool: Sequence[Term], language: Language, settings: Settings) -> "TDGM":
@@ -62,79 +66,89 @@ class TDGM:
         with torch.random.fork_rng(), torch.enable_grad():
             torch.manual_seed(settings.seed)
             model = cls(pool, language, settings, Symbols.of(term.golds[0] for term in pool))
-            states = model._states(pool)
+            states = model._frozen_states(pool)
             steps = [torch.tensor(model._symbols.steps(term.golds[0])) for term in pool]
-            # Where few terms have a domain, as in the whole of HowNet, those are the ones like the terms to come.
-            repeats = min(_MAX_REPEATS, len(pool) // max(1, sum(bool(term.domain) for term in pool)))
-            training.name_symbols(model._network, model._frozen, model._symbols)
-            training.train(model._network, states, steps, [repeats if term.domain else 1 for term in pool], settings)
-        model._fill(states, steps)
+            training.initialise_symbols(model._network, model._frozen, model._symbols)
+            training.train(model._network, states, steps, _repeats_per_epoch(pool), settings)
+        model._fill_datastores(states, steps)
         return model
 
     def trained_on(self, entry: Entry) -> list[int]:
-        """The pool's terms that are this one, in any language."""
-        return [index for name in entry.names for index in self._named.get(name, ())]
+        """The indices of the pool's terms that have one of the entry's names, in any language."""
+        return [index for name in entry.names for index in self._indices_by_name.get(name, ())]
 
     @torch.no_grad()
     def analyse(self, entries: Sequence[Entry]) -> list[Analysis]:
-        """It reads an entry's term and definition, and nothing else."""
+        """Generate a tree for each entry, from its term and definition alone."""
         result: dict[int, Analysis] = {}
         with tqdm(total=len(entries), desc="Generating trees", leave=False, delay=2) as bar:
             for first in range(0, len(entries), _READ_AT_ONCE):
-                states = dict(enumerate(self._states(entries[first : first + _READ_AT_ONCE]), first))
+                states = dict(enumerate(self._frozen_states(entries[first : first + _READ_AT_ONCE]), first))
                 order = sorted(states, key=lambda row: len(states[row]))
-                for rows in (order[start : start + _BATCH] for start in range(0, len(order), _BATCH)):
-                    found = self._analysed([entries[row] for row in rows], [states[row] for row in rows])
-                    result.update(zip(rows, found, strict=True))
+                for start in range(0, len(order), _BATCH):
+                    rows = order[start : start + _BATCH]
+                    analyses = self._analyse_batch([entries[row] for row in rows], [states[row] for row in rows])
+                    result.update(zip(rows, analyses, strict=True))
                     bar.update(len(rows))
         return [result[index] for index in range(len(entries))]
 
-    def _analysed(self, batch: Sequence[Entry], states: Sequence[Tensor]) -> list[Analysis]:
+    def _analyse_batch(self, batch: Sequence[Entry], states: Sequence[Tensor]) -> list[Analysis]:
         reading = self._network.read(states)
         start = torch.full((len(batch), 1, 1), START, device=reading.pooled.device)
-        first = self._network.advance(reading, start, start)[0][:, 0, 0]
+        first_states, _ = self._network.advance(reading, start, start)
         texts = [entry.text(self.language) for entry in batch]
-        found = self._stores.near(texts, reading.pooled, first, [self.trained_on(entry) for entry in batch])
-        beams = search(self._network, self._symbols, reading, found)
+        excluded = [self.trained_on(entry) for entry in batch]
+        nearby = self._stores.near(texts, reading.pooled, first_states[:, 0, 0], excluded)
+        beams = search(self._network, self._symbols, reading, nearby)
         trees = [beam.best() for beam in beams]
-        steps = torch.nn.utils.rnn.pad_sequence(
-            [torch.tensor(self._symbols.steps(tree)) for tree in trees], batch_first=True, padding_value=END
-        ).to(start.device)
-        vectors = self._network.advance(reading, steps[:, None, :, 1], steps[:, None, :, 2])[0][:, 0]
-        cosines = found.similarity(vectors, steps[..., 0])
-        return [
-            Analysis(trees[row], beams[row], self._neighbours(cosines[row, steps[row, :, 3] != END], found, row))
-            for row in range(len(batch))
-        ]
 
-    def _neighbours(self, cosines: Tensor, found: Entries, row: int) -> list[Term]:
-        """By how often a term comes back for the tree's vectors, and then by how near it is."""
-        real = (found.kinds[row] >= 0) & (found.symbols[row] != END)
-        terms, owners = found.owners[row, real].unique(return_inverse=True)
-        scores = cosines[:, real] + found.closeness[row, real]
-        best = scores.new_full((len(scores), len(terms)), -torch.inf).scatter_reduce(
-            1, owners.expand_as(scores), scores, "amax"
-        )
-        values, returned = best.topk(min(RETURNED, len(terms)))
-        counts = returned[values.isfinite()].bincount(minlength=len(terms)).tolist()
-        ranked = sorted(zip(counts, best[0].tolist(), terms.tolist(), strict=True), key=lambda one: (-one[0], -one[1]))
-        return [self.pool[index] for _, _, index in ranked]
+        # The chosen trees are run again, for the decoder's states that find their neighbours.
+        steps = [torch.tensor(self._symbols.steps(tree)) for tree in trees]
+        padded = pad_sequence(steps, batch_first=True, padding_value=END).to(start.device)
+        kinds, previous, parents, symbols = padded.unbind(-1)
+        tree_states, _ = self._network.advance(reading, previous[:, None], parents[:, None])
+        cosines = nearby.similarity(tree_states[:, 0], kinds)
+        analyses = []
+        for row, (tree, beam) in enumerate(zip(trees, beams, strict=True)):
+            neighbours = self._neighbours(cosines[row, symbols[row] != END], nearby, row)
+            analyses.append(Analysis(tree, beam, neighbours))
+        return analyses
 
-    def _states(self, entries: Sequence[Entry]) -> list[Tensor]:
+    def _neighbours(self, cosines: Tensor, nearby: Entries, row: int) -> list[Term]:
+        """Pool terms, ranked by how many of the tree's steps retrieve them, and then by their score at the root.
+
+        `cosines` is [step, entry], for the query `row` of `nearby`.
+        """
+        is_usable = (nearby.kinds[row] >= 0) & (nearby.symbols[row] != END)
+        terms, term_of_entry = nearby.terms[row, is_usable].unique(return_inverse=True)
+        entry_scores = cosines[:, is_usable] + nearby.closeness[row, is_usable]
+        # [step, term]: the score of the term's best entry.
+        term_scores = entry_scores.new_full((len(entry_scores), len(terms)), -torch.inf)
+        term_scores.scatter_reduce_(1, term_of_entry.expand_as(entry_scores), entry_scores, "amax")
+        retrieved = term_scores.topk(min(RETURNED, len(terms)))
+        counts = retrieved.indices[retrieved.values.isfinite()].bincount(minlength=len(terms)).tolist()
+        root_scores, pool_indices = term_scores[0].tolist(), terms.tolist()
+        ranking = sorted(range(len(terms)), key=lambda term: (-counts[term], -root_scores[term]))
+        return [self.pool[pool_indices[term]] for term in ranking]
+
+    def _frozen_states(self, entries: Sequence[Entry]) -> list[Tensor]:
         return self._frozen.states([": ".join(entry.text(self.language)) for entry in entries])
 
     @torch.no_grad()
-    def _fill(self, states: Sequence[Tensor], steps: Sequence[Tensor]) -> None:
+    def _fill_datastores(self, states: Sequence[Tensor], steps: Sequence[Tensor]) -> None:
         keys = torch.empty(sum(map(len, steps)), self._frozen.width, dtype=torch.float16)
         pooled = keys.new_empty(len(steps), keys.shape[1])
-        places = torch.arange(len(keys)).split(list(map(len, steps)))
-        for batch in tqdm(training.batches(range(len(steps)), states, steps, 64), desc="Filling datastores", delay=2):
-            decoded, means = training.forced(self._network, [states[at] for at in batch], [steps[at] for at in batch])
-            keys[torch.cat([places[at] for at in batch])] = normalize(decoded, dim=1).to(keys)
+        rows_of_term = torch.arange(len(keys)).split(list(map(len, steps)))
+        batches = training.length_sorted_batches(range(len(steps)), states, steps, _BATCH)
+        for batch in tqdm(batches, desc="Filling datastores", delay=2):
+            decoded, means = training.teacher_forced_states(
+                self._network, [states[term] for term in batch], [steps[term] for term in batch]
+            )
+            keys[torch.cat([rows_of_term[term] for term in batch])] = normalize(decoded, dim=1).to(keys)
             pooled[batch] = means.to(keys)
-        self._store(keys, torch.cat(list(steps)).int(), pooled)
+        self._set_datastores(keys, torch.cat(list(steps)).int(), pooled)
 
-    def _store(self, keys: Tensor, steps: Tensor, pooled: Tensor) -> None:
+    def _set_datastores(self, keys: Tensor, steps: Tensor, pooled: Tensor) -> None:
         self._stores = Datastores(keys, steps, pooled, [term.text(self.language) for term in self.pool])
 
     def save(self, path: Path) -> None:
@@ -161,7 +175,16 @@ class TDGM:
         pool = [Term.model_construct(**fields) for fields in json.loads(tensors["pool"].numpy().tobytes())]
         with torch.random.fork_rng():
             model = cls(pool, facts["language"], settings, Symbols(*facts["symbols"]))
-        own = {name.removeprefix("network."): value for name, value in tensors.items() if name.startswith("network.")}
-        model._network.load_state_dict(own)
-        model._store(tensors["keys"], tensors["steps"], tensors["pooled"])
+        weights = {
+            name.removeprefix("network."): value for name, value in tensors.items() if name.startswith("network.")
+        }
+        model._network.load_state_dict(weights)
+        model._set_datastores(tensors["keys"], tensors["steps"], tensors["pooled"])
         return model
+
+
+def _repeats_per_epoch(pool: Sequence[Term]) -> list[int]:
+    """Oversample terms with a domain where they are few, as in all of HowNet: they resemble the terms to come."""
+    with_domain = [term for term in pool if term.domain]
+    repeats = min(_MAX_REPEATS, len(pool) // max(1, len(with_domain)))
+    return [repeats if term.domain else 1 for term in pool]

@@ -20,12 +20,14 @@ class Reading(NamedTuple):
     """A batch of terms as the decoder sees them."""
 
     tokens: Tensor
+    """[term, token, feature]: the values of the decoder's attention."""
     keys: Tensor
     mask: Tensor
     pooled: Tensor
+    """[term, feature]: the mean over the tokens."""
 
 
-class Frozen:
+class FrozenEncoder:
     """The encoder's lower layers. Each text goes through them once, however many epochs there are."""
 
     def __init__(self, name: str, trained_layers: int, device: torch.device) -> None:
@@ -34,7 +36,8 @@ class Frozen:
         layers = getattr(getattr(model, "encoder", None), "layer", None)
         if layers is None or not 0 < trained_layers <= len(layers):
             raise InputError(f"{name} is not a BERT-like encoder with at least {trained_layers} layers")
-        self.top, model.encoder.layer = layers[-trained_layers:], layers[:-trained_layers]
+        self.top = layers[-trained_layers:]
+        model.encoder.layer = layers[:-trained_layers]
         self.width = self._encoder.width
 
     def states(self, texts: Sequence[str]) -> list[Tensor]:
@@ -63,8 +66,10 @@ class Network(nn.Module):
         speed_up(self)
 
     def read(self, states: Sequence[Tensor]) -> Reading:
+        """Run the encoder's trained layers on the frozen layers' states."""
         lower = pad_sequence(list(states), batch_first=True).to(self.symbols)
-        mask = (torch.arange(lower.shape[1]) < torch.tensor(list(map(len, states)))[:, None]).to(lower.device)
+        lengths = torch.tensor([len(text) for text in states])
+        mask = (torch.arange(lower.shape[1]) < lengths[:, None]).to(lower.device)
         if self.training:  # Hiding words is the encoder's only dropout, since its own costs a CPU a third of the time.
             mask[:, 1:] &= torch.rand(mask[:, 1:].shape, device=mask.device) > self.dropout.p / 2
         upper = lower
@@ -77,35 +82,50 @@ class Network(nn.Module):
         return Reading(tokens, self.keys(tokens), mask, pooled)
 
     def advance(
-        self, reading: Reading, before: Tensor, parents: Tensor, hidden: Tensor | None = None
+        self, reading: Reading, previous: Tensor, parents: Tensor, hidden: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The decoder's state at each step, and its history after the last. `before` is [term, hypothesis, step]."""
-        terms, hypotheses, steps = before.shape
+        """The decoder's state at each step, and the GRU's hidden state after the last.
+
+        `previous` and `parents` are symbols, as in `Step`, of the shape [term, hypothesis, step].
+        """
+        terms, hypotheses, steps = previous.shape
         scale = self.symbols.shape[1] ** 0.5
-        inputs = scale * nn.functional.embedding(torch.stack([before, parents], -1), self.symbols).flatten(3)
+        inputs = scale * nn.functional.embedding(torch.stack([previous, parents], -1), self.symbols).flatten(3)
         pooled = scale * nn.functional.normalize(reading.pooled, dim=-1)[:, None]
-        history, last = self._remember(self.dropout(inputs).flatten(0, 1), hidden)
+        history, hidden = self._run_gru(self.dropout(inputs).flatten(0, 1), hidden)
         history = history.reshape(terms, hypotheses * steps, -1)
         state = 2 * history + self.dropout(pooled) * 2 * self.gate(history).sigmoid()
-        keys = reading.keys
-        for query, merge, norm in zip(self.queries, self.merges, self.norms, strict=False):
-            asked = query(norm(state)).view(terms, -1, keys.shape[2])
-            weights = (
-                (asked @ keys.mT / keys.shape[2] ** 0.5).masked_fill(~reading.mask[:, None], -torch.inf).softmax(-1)
-            )
-            state = state + self.dropout(merge((weights @ reading.tokens).view(terms, state.shape[1], -1)))
+        for hop in range(_HOPS):
+            state = state + self.dropout(self._attend(hop, state, reading))
         state = self.norms[_HOPS](state + self.mix(nn.functional.layer_norm(state, state.shape[-1:])))
-        return state.view(terms, hypotheses, steps, -1), last
+        return state.view(terms, hypotheses, steps, -1), hidden
 
-    def _remember(self, inputs: Tensor, hidden: Tensor | None) -> Any:
-        """The GRU. A search takes one step at a time, for which our matrix product is the faster one."""
+    def _attend(self, hop: int, state: Tensor, reading: Reading) -> Tensor:
+        """Attention to the term's tokens. All heads and hops share the keys and the values."""
+        terms, positions, _ = state.shape
+        key_width = reading.keys.shape[2]
+        queries = self.queries[hop](self.norms[hop](state)).view(terms, -1, key_width)
+        scores = queries @ reading.keys.mT / key_width**0.5
+        weights = scores.masked_fill(~reading.mask[:, None], -torch.inf).softmax(-1)
+        merged: Tensor = self.merges[hop]((weights @ reading.tokens).view(terms, positions, -1))
+        return merged
+
+    def _run_gru(self, inputs: Tensor, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
+        """`self.history`, with a faster single step, which is what beam search takes.
+
+        The equations are `nn.GRUCell`'s, written out to use `linear`, our faster matrix product. With torch's own
+        step, `TDGM.analyse` takes about 5% longer on an AMD CPU.
+        """
         if hidden is None or inputs.shape[1] > 1:
-            return self.history(inputs, hidden)
-        of_input, of_hidden, *biases = self.history.parameters()
-        given = linear(inputs[:, 0], of_input, biases[0]).chunk(3, 1)
-        kept = linear(hidden[0], of_hidden, biases[1]).chunk(3, 1)
-        reset, update = ((given[at] + kept[at]).sigmoid() for at in (0, 1))
-        state = torch.lerp((given[2] + reset * kept[2]).tanh(), hidden[0], update)
+            outputs, last = self.history(inputs, hidden)
+            return outputs, last
+        input_weight, hidden_weight, input_bias, hidden_bias = self.history.parameters()
+        input_reset, input_update, input_new = linear(inputs[:, 0], input_weight, input_bias).chunk(3, dim=1)
+        hidden_reset, hidden_update, hidden_new = linear(hidden[0], hidden_weight, hidden_bias).chunk(3, dim=1)
+        reset = (input_reset + hidden_reset).sigmoid()
+        update = (input_update + hidden_update).sigmoid()
+        candidate = (input_new + reset * hidden_new).tanh()
+        state = torch.lerp(candidate, hidden[0], update)
         return state[:, None], state[None]
 
     def logits(self, states: Tensor, kinds: Tensor) -> Tensor:

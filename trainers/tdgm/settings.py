@@ -19,12 +19,16 @@ class Settings:
     seed: int = option(0, "For the first weights, the order of the terms and dropout.")
 
     def __post_init__(self) -> None:
-        sizes = ("trained_layers", "num_train_epochs", "per_device_train_batch_size", "learning_rate")
-        problems = [
-            f"{name} must be above 0" for name in sizes if (value := getattr(self, name)) is not None and value <= 0
-        ]
-        problems += ["encoder_learning_rate cannot be negative"] * (self.encoder_learning_rate < 0)
-        refuse("Settings", problems + ["dropout must be from 0 to below 1"] * (not 0 <= self.dropout < 1))
+        problems = []
+        for name in ("trained_layers", "num_train_epochs", "per_device_train_batch_size", "learning_rate"):
+            value = getattr(self, name)
+            if value is not None and value <= 0:
+                problems.append(f"{name} must be above 0")
+        if self.encoder_learning_rate < 0:
+            problems.append("encoder_learning_rate cannot be negative")
+        if not 0 <= self.dropout < 1:
+            problems.append("dropout must be from 0 to below 1")
+        refuse("Settings", problems)
 
     def epochs(self, terms: int) -> int:
         return self.num_train_epochs or min(20, max(4, round(800 / terms**0.5)))

@@ -1,4 +1,4 @@
-"""The model for a pool: from the cache, or trained at first use. No entry meets a model that was trained on it."""
+"""The model for a pool, from the cache or trained at first use. No term is analysed by a model trained on it."""
 
 import sys
 from collections.abc import Sequence
@@ -24,10 +24,12 @@ def trained(pool: Sequence[Term], language: Language, settings: Settings | None 
 
 def analyse(entries: Sequence[Entry], pool: Sequence[Term], language: Language) -> list[Analysis]:
     """A glossary without splits is its own pool. Each of its folds is then read by a model trained on the others."""
-    dealt = sorted({term.names for term in pool}, key=lambda names: fingerprint(sorted(names)))
-    fold_of = {name: at % FOLDS for at, names in enumerate(dealt) for name in names}
+    # Sorting by a hash is a shuffle that does not depend on the order of the file.
+    shuffled = sorted({term.names for term in pool}, key=lambda names: fingerprint(sorted(names)))
+    fold_of = {name: index % FOLDS for index, names in enumerate(shuffled) for name in names}
 
     def fold_for(entry: Entry) -> int | None:
+        """None for an entry that is not in the pool."""
         return next((fold_of[name] for name in sorted(entry.names) if name in fold_of), None)
 
     folds = list(map(fold_for, entries))
@@ -39,10 +41,12 @@ def analyse(entries: Sequence[Entry], pool: Sequence[Term], language: Language) 
         )
     result: dict[int, Analysis] = {}
     for fold in dict.fromkeys(folds):
-        members = [index for index, own in enumerate(folds) if own == fold]
-        # By the whole fold, so that --limit changes no model.
-        held_out = [*(entries[index] for index in members), *(term for term in pool if fold_for(term) == fold)]
-        barred = {name for name, own in fold_of.items() if own == fold}.union(*(one.names for one in held_out))
-        model = trained([term for term in pool if not term.names & barred], language)
+        members = [index for index, entry_fold in enumerate(folds) if entry_fold == fold]
+        # The whole fold is held out, not only the entries asked for, so that --limit changes no model.
+        held_out = [entries[index] for index in members] + [term for term in pool if fold_for(term) == fold]
+        held_out_names = {name for name, name_fold in fold_of.items() if name_fold == fold}
+        for entry in held_out:
+            held_out_names.update(entry.names)
+        model = trained([term for term in pool if not term.names & held_out_names], language)
         result.update(zip(members, model.analyse([entries[index] for index in members]), strict=True))
     return [result[index] for index in range(len(entries))]

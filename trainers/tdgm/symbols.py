@@ -1,6 +1,7 @@
 """A tree as the decoder writes it: the first sememe, then a role and a sememe for each child, and END for each node."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,13 +13,27 @@ FIRST, SEMEME, RELATION = range(3)
 START, END = range(2)
 
 
+class Step(NamedTuple):
+    """One step of the decoder. In a tensor of steps, these are the columns."""
+
+    kind: int
+    previous: int
+    """The symbol before it."""
+    parent: int
+    """The sememe of the open node."""
+    symbol: int
+    """The symbol to write."""
+
+
 class Symbols:
+    """The decoder's vocabulary: START, END, the roles, then the sememes' labels."""
+
     def __init__(self, roles: Sequence[str], labels: Sequence[str]) -> None:
         self.roles, self.labels = list(roles), list(labels)
         self.names = ["", "", *roles, *labels]
         self.first_label = 2 + len(roles)
-        self._role_ids = {name: at for at, name in enumerate(roles, 2)}
-        self._label_ids = {name: at for at, name in enumerate(labels, self.first_label)}
+        self._role_ids = {name: index for index, name in enumerate(roles, 2)}
+        self._label_ids = {name: index for index, name in enumerate(labels, self.first_label)}
 
     @classmethod
     def of(cls, trees: Iterable[Tree]) -> "Symbols":
@@ -26,41 +41,49 @@ class Symbols:
         return cls(sorted({node.role for node in nodes}), sorted({node.label for node in nodes}))
 
     def allowed(self) -> Tensor:
-        """[kind, symbol]"""
+        """[kind, symbol]: whether a step of that kind may write the symbol."""
         ids = torch.arange(len(self.names))
-        label = ids >= self.first_label
-        return torch.stack(
-            [label & torch.tensor([name not in PLACEHOLDERS for name in self.names]), label, ~label & (ids != START)]
-        )
+        is_label = ids >= self.first_label
+        is_placeholder = torch.tensor([name in PLACEHOLDERS for name in self.names])
+        by_kind = {FIRST: is_label & ~is_placeholder, SEMEME: is_label, RELATION: ~is_label & (ids != START)}
+        return torch.stack([by_kind[kind] for kind in sorted(by_kind)])
 
-    def steps(self, tree: Tree) -> list[tuple[int, int, int, int]]:
-        """For each step: its kind, the symbol before it, the open node's sememe, and the symbol to write."""
-        written: list[tuple[int, int, int]] = []
-        path: list[int] = []
+    def steps(self, tree: Tree) -> list[Step]:
+        """The steps that write the tree."""
+        steps: list[Step] = []
+
+        def write(kind: int, parent: int, symbol: int) -> None:
+            previous = steps[-1].symbol if steps else START
+            steps.append(Step(kind, previous, parent, symbol))
+
+        open_labels: list[int] = []
         for depth, node in tree.walk():
-            while len(path) > depth:
-                written.append((RELATION, path.pop(), END))
+            while len(open_labels) > depth:
+                write(RELATION, open_labels.pop(), END)
             label = self._label_ids[node.label]
-            if path:
-                written += [(RELATION, path[-1], self._role_ids[node.role]), (SEMEME, path[-1], label)]
+            if open_labels:
+                write(RELATION, open_labels[-1], self._role_ids[node.role])
+                write(SEMEME, open_labels[-1], label)
             else:
-                written.append((FIRST, START, label))
-            path.append(label)
-        written += [(RELATION, parent, END) for parent in reversed(path)]
-        before = [START, *(symbol for _, _, symbol in written)]
-        return [(kind, last, parent, symbol) for (kind, parent, symbol), last in zip(written, before, strict=False)]
+                write(FIRST, START, label)
+            open_labels.append(label)
+        while open_labels:
+            write(RELATION, open_labels.pop(), END)
+        return steps
 
     def tree(self, symbols: Sequence[int]) -> Tree:
-        """Nodes that are still open at the end are closed."""
-        nodes, path, role = [Node(self.names[symbols[0]])], [0], ""
+        """The tree that the symbols write. Nodes that are still open at the end are closed."""
+        nodes = [Node(self.names[symbols[0]])]
+        open_nodes = [0]
+        role = ""
         for symbol in symbols[1:]:
             if symbol == END:
-                path.pop()
-                if not path:
+                open_nodes.pop()
+                if not open_nodes:
                     break
             elif symbol < self.first_label:
                 role = self.names[symbol]
             else:
-                nodes.append(Node(self.names[symbol], role, path[-1]))
-                path.append(len(nodes) - 1)
+                nodes.append(Node(self.names[symbol], role, open_nodes[-1]))
+                open_nodes.append(len(nodes) - 1)
         return Tree(tuple(nodes))
