@@ -40,33 +40,35 @@ def measure(report: str, back_end: str, sizes: list[int], flags: list[str]) -> N
     from lm_eval.__main__ import cli_evaluate
     from lm_eval.api.registry import get_model
 
-    kind, facts = get_model(back_end), {}
+    model_class, facts = get_model(back_end), {}
 
     def timed(method: Any) -> Any:
         @wraps(method)
         def run(model: Any, requests: list[Any], *args: Any, **kwargs: Any) -> Any:
             if sizes:
-                facts["batch_size"] = best_size(model, method, requests, sizes)
+                facts["batch_size"] = find_fastest_batch_size(model, method, requests, sizes)
                 Path(report).write_text(json.dumps(facts))
                 sys.exit()
             start = time.perf_counter()
             facts["answers"] = method(model, requests, *args, **kwargs)
-            facts.update(seconds=time.perf_counter() - start, peak=peak_gib())
+            facts.update(seconds=time.perf_counter() - start, peak=measure_peak_gib())
             if hasattr(model, "network"):
-                facts.update(tokens=model.network.tokens_run, floor=floor(model, requests, facts["answers"]))
+                facts.update(
+                    tokens=model.network.tokens_run, floor=count_distinct_prefixes(model, requests, facts["answers"])
+                )
             facts["counting"] = time.perf_counter() - start - facts["seconds"]
             return facts["answers"]
 
         return run
 
     for name in ("loglikelihood", "loglikelihood_rolling", "generate_until"):
-        setattr(kind, name, timed(getattr(kind, name)))
+        setattr(model_class, name, timed(getattr(model_class, name)))
     sys.argv = ["lm_eval", "--model", back_end, *flags]
     cli_evaluate()
     Path(report).write_text(json.dumps(facts))
 
 
-def peak_gib() -> float:
+def measure_peak_gib() -> float:
     import torch
 
     if torch.cuda.is_initialized():
@@ -74,7 +76,7 @@ def peak_gib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def best_size(model: Any, method: Any, requests: list[Any], sizes: list[int]) -> int:
+def find_fastest_batch_size(model: Any, method: Any, requests: list[Any], sizes: list[int]) -> int:
     """A size is given up as soon as it has taken longer than the best so far."""
     import torch
 
@@ -84,7 +86,8 @@ def best_size(model: Any, method: Any, requests: list[Any], sizes: list[int]) ->
     signal.signal(signal.SIGALRM, too_slow)
     model.model(torch.ones(1, 64, dtype=torch.long, device=model.device))
     times: dict[int, float] = {}
-    for model.batch_size_per_gpu in dict.fromkeys(min(size, len(requests)) for size in sizes):
+    for size in dict.fromkeys(min(size, len(requests)) for size in sizes):
+        model.batch_size_per_gpu = size
         start = time.perf_counter()
         try:
             signal.setitimer(signal.ITIMER_REAL, min(times.values(), default=0))
@@ -97,8 +100,8 @@ def best_size(model: Any, method: Any, requests: list[Any], sizes: list[int]) ->
     return min(times, key=times.__getitem__)
 
 
-def floor(model: Any, requests: list[Any], answers: list[Any]) -> int:
-    """The number of distinct prefixes. For generation, those of the prompts and of the answers as returned."""
+def count_distinct_prefixes(model: Any, requests: list[Any], answers: list[Any]) -> int:
+    """The fewest tokens that any back end must run. For generation, the answers count as they were returned."""
     texts = []
     for request, answer in zip(requests, answers, strict=True):
         if request.request_type == "generate_until":
@@ -115,7 +118,7 @@ def floor(model: Any, requests: list[Any], answers: list[Any]) -> int:
     return len(nodes)
 
 
-def command(folder: Path, back_end: str, flags: list[str], sizes: list[int] | None = None) -> dict[str, Any]:
+def run_measurement(folder: Path, back_end: str, flags: list[str], sizes: list[int] | None = None) -> dict[str, Any]:
     report = folder / "report.json"
     start = time.perf_counter()
     arguments = json.dumps([str(report), back_end, sizes or [], flags])
@@ -123,14 +126,21 @@ def command(folder: Path, back_end: str, flags: list[str], sizes: list[int] | No
     if done.returncode:
         sys.exit(done.stdout[-3000:] + done.stderr[-3000:])
     facts = json.loads(report.read_text())
-    return facts | {"whole": time.perf_counter() - start - facts.get("counting", 0)}
+    return facts | {"command_seconds": time.perf_counter() - start - facts.get("counting", 0)}
 
 
-def agreement(theirs: list[Any], ours: list[Any]) -> str:
+def describe_agreement(stock: list[Any], ours: list[Any]) -> str:
     if isinstance(ours[0], str):
-        return f"{sum(map(str.__eq__, theirs, ours))} of {len(ours)} equal"
-    values = ([one[0] if isinstance(one, list) else one for one in side] for side in (theirs, ours))
-    return f"{max(abs(one - other) for one, other in zip(*values, strict=True)):.0e}"
+        return f"{sum(map(str.__eq__, stock, ours))} of {len(ours)} equal"
+    gaps = [
+        abs(get_loglikelihood(first) - get_loglikelihood(second)) for first, second in zip(stock, ours, strict=True)
+    ]
+    return f"{max(gaps):.0e}"
+
+
+def get_loglikelihood(answer: Any) -> float:
+    """A rolling request's answer is the number itself, and any other's is [number, whether it is greedy]."""
+    return answer[0] if isinstance(answer, list) else answer
 
 
 def prepare(folder: Path, args: argparse.Namespace) -> str:
@@ -138,7 +148,7 @@ def prepare(folder: Path, args: argparse.Namespace) -> str:
     from ce_tasks.concepts.records import read_concepts
 
     concepts = read_concepts()
-    texts = [" ".join(one.new_definition for one in concepts[start::60]) * 3 for start in range(60)]
+    texts = [" ".join(concept.new_definition for concept in concepts[start::60]) * 3 for start in range(60)]
     (folder / "texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     (folder / "unshared.yaml").write_text(UNSHARED.format(file=json.dumps(str(folder / "texts.jsonl"))))
     if not args.random_weights:
@@ -178,16 +188,16 @@ def main() -> None:
             size = args.batch_sizes[0] if args.back_end == "hf" else "auto"
             if args.back_end == "hf" and len(args.batch_sizes) > 1:
                 part = max(limit // (10 if shots else 5), 8 if task in ("sememe_quintuple", "unshared") else 1)
-                size = command(folder, "hf", [*flags, "--limit", str(part)], args.batch_sizes)["batch_size"]
-            theirs = command(folder, args.back_end, [*flags, "--limit", str(limit), "--batch_size", str(size)])
-            ours = command(folder, f"ce-{args.back_end}", [*flags, "--limit", str(limit)])
+                size = run_measurement(folder, "hf", [*flags, "--limit", str(part)], args.batch_sizes)["batch_size"]
+            stock = run_measurement(folder, args.back_end, [*flags, "--limit", str(limit), "--batch_size", str(size)])
+            ours = run_measurement(folder, f"ce-{args.back_end}", [*flags, "--limit", str(limit)])
             cells = [
-                *(work, len(ours["answers"]), f"{theirs['seconds']:.1f} s ({size})", f"{ours['seconds']:.1f} s"),
-                f"{theirs['seconds'] / ours['seconds']:.1f}",
-                f"{theirs['whole']:.0f} s, {ours['whole']:.0f} s",
-                f"{theirs['peak']:.2f}, {ours['peak']:.2f}" if "tokens" in ours else "",
+                *(work, len(ours["answers"]), f"{stock['seconds']:.1f} s ({size})", f"{ours['seconds']:.1f} s"),
+                f"{stock['seconds'] / ours['seconds']:.1f}",
+                f"{stock['command_seconds']:.0f} s, {ours['command_seconds']:.0f} s",
+                f"{stock['peak']:.2f}, {ours['peak']:.2f}" if "tokens" in ours else "",
                 f"{ours['tokens']:,} / {ours['floor']:,}" if "tokens" in ours else "",
-                agreement(theirs["answers"], ours["answers"]),
+                describe_agreement(stock["answers"], ours["answers"]),
             ]
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
 

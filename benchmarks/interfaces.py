@@ -9,6 +9,7 @@ import json
 import os
 import random
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -72,43 +73,43 @@ save_tiny("gpt2", sys.argv[1] + "/model"), save_tiny("bert", sys.argv[1] + "/enc
 def prepare(folder: Path, concepts: int, terms: int) -> None:
     from ce_tasks.sememe.quintuple import write
 
-    chance = random.Random(concepts)
+    rng = random.Random(concepts)
 
     def shuffled(text: str) -> str:
-        return " ".join(chance.sample(text.split(), len(text.split())))
+        return " ".join(rng.sample(text.split(), len(text.split())))
 
     rows, stock = [], read_concepts()
-    for at in range(concepts):
-        one, copy = stock[at % len(stock)], at // len(stock)
-        row = {name: shuffled(getattr(one, name)) for name in ("old_definition", "new_definition", "explanation")}
+    for index in range(concepts):
+        original, copy = stock[index % len(stock)], index // len(stock)
+        row = {name: shuffled(getattr(original, name)) for name in ("old_definition", "new_definition", "explanation")}
         lists = ("instances", "old_instances", "hard_negatives")
-        row |= {name: [f"{thing} {copy};" for thing in getattr(one, name)] for name in lists}
-        rows.append(row | {"concept": f"{one.concept} {copy}"})
+        row |= {name: [f"{thing} {copy};" for thing in getattr(original, name)] for name in lists}
+        rows.append(row | {"concept": f"{original.concept} {copy}"})
     write_rows(folder / "concepts.csv", rows)
     glossary = Glossary.bundled().terms
-    drawn = [chance.choice(glossary) for _ in range(terms)]
+    drawn = [rng.choice(glossary) for _ in range(terms)]
     rows = [
-        {"term": f"{one.term} {at}", "definition": shuffled(one.definition)}
-        | {"tree": one.tree, "domain": one.domain, "split": ("test", "pool")[at % 2]}
-        for at, one in enumerate(drawn)
+        {"term": f"{original.term} {index}", "definition": shuffled(original.definition)}
+        | {"tree": original.tree, "domain": original.domain, "split": "test" if index % 2 == 0 else "pool"}
+        for index, original in enumerate(drawn)
     ]
     for name in ("terms.csv", "terms.xlsx"):
         write_rows(folder / name, rows)
     write_rows(folder / "drafts.csv", [{"term": f"new {row['term']}", "definition": row["definition"]} for row in rows])
-    answers = [{"id": row["term"], "output": write(chance.choice(drawn).golds[0]), "tree": row["tree"]} for row in rows]
+    answers = [{"id": row["term"], "output": write(rng.choice(drawn).golds[0]), "tree": row["tree"]} for row in rows]
     write_rows(folder / "answers.jsonl", answers[::2])
     options = {"concepts": "concepts.csv", "terms": "terms.csv", "examples": "random"}
     config = {"models": ["ce-baseline"], "tasks": ["conceptenrich", "sememe_quintuple"], "options": options}
     (folder / "models.yaml").write_text(json.dumps(config))
 
 
-def apart(work: Any, *arguments: Any) -> None:
+def run_in_subprocess(work: Any, *arguments: Any) -> None:
     """A command inherits the peak memory of the process that starts it, so that one must stay small."""
     with ProcessPoolExecutor(1) as other:
         other.submit(work, *arguments).result()
 
 
-def timed(command: str, folder: Path) -> str:
+def time_command(command: str, folder: Path) -> str:
     """Seconds, and the peak memory of the largest process."""
     start = time.perf_counter()
     with (folder / "log").open("w") as log:
@@ -121,7 +122,7 @@ def timed(command: str, folder: Path) -> str:
     return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 2**20:.2f} GiB"
 
 
-def hostile_answers() -> str:
+def time_hostile_answers() -> str:
     from ce_tasks.sememe import metrics
     from ce_tasks.sememe.formats import FORMATS
 
@@ -148,15 +149,13 @@ def hostile_answers() -> str:
     return f"{slowest[0]:.2f} s ({slowest[1]})"
 
 
-def start_up() -> str:
+def time_import_hook() -> str:
     """What Python's own import timer gives the hook, and the empty package that holds it."""
-    runs = (
-        subprocess.run([sys.executable, "-Ximporttime", "-c", ""], capture_output=True, text=True) for _ in range(21)
-    )
-    times = [
-        int(line.split("|")[1]) for run in runs for line in run.stderr.splitlines() if line.endswith("ce_tasks.hook")
-    ]
-    return f"{sorted(times)[len(times) // 2] / 1000:.2f} ms"
+    microseconds = []
+    for _ in range(21):
+        log = subprocess.run([sys.executable, "-Ximporttime", "-c", ""], capture_output=True, text=True).stderr
+        microseconds += [int(line.split("|")[1]) for line in log.splitlines() if line.endswith("ce_tasks.hook")]
+    return f"{statistics.median_high(microseconds) / 1000:.2f} ms"
 
 
 def main() -> None:
@@ -170,18 +169,18 @@ def main() -> None:
     subprocess.run([sys.executable, "-c", MODELS, folder], cwd=TESTS, check=True, capture_output=True)
     (folder / "tree_f1.py").write_text(TREE_F1)
     for size in args.sizes:
-        apart(prepare, folder / size, *SIZES[size])
+        run_in_subprocess(prepare, folder / size, *SIZES[size])
     print("| Command | " + " | ".join("{:,} concepts, {:,} terms".format(*SIZES[size]) for size in args.sizes) + " |")
     print("|---|" + "--:|" * len(args.sizes))
     for name, command in COMMANDS.items():
         if any(word in name for word in args.only):
-            print(f"| {name} | {' | '.join(timed(command, folder / size) for size in args.sizes)} |", flush=True)
+            print(f"| {name} | {' | '.join(time_command(command, folder / size) for size in args.sizes)} |", flush=True)
     print("\n| Also | Takes |\n|---|--:|")
     for name, command in FIXED.items():
         if any(word in name for word in args.only):
-            print(f"| {name} | {timed(command, folder)} |", flush=True)
-    print(f"| The import hook, in any Python program | {start_up()} |")
-    print(f"| The slowest answer of a megabyte or of 100,000 brackets | {hostile_answers()} |")
+            print(f"| {name} | {time_command(command, folder)} |", flush=True)
+    print(f"| The import hook, in any Python program | {time_import_hook()} |")
+    print(f"| The slowest answer of a megabyte or of 100,000 brackets | {time_hostile_answers()} |")
     shutil.rmtree(folder)
 
 

@@ -4,6 +4,7 @@ blind_labels.jsonl holds trees for 100 random dev terms, labelled like the bundl
 their HowNet trees.
 """
 
+import argparse
 import json
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from ce_tasks.sememe import hownet, kdml, metrics, quintuple
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     terms, inventory = {term.id: term for term in hownet.glossary().items("dev")}, hownet.inventory()
     with jsonlines.open(Path(__file__).parent / "blind_labels.jsonl") as rows:
         answers = {row["id"]: quintuple.write(kdml.parse(row["tree"])[0]) for row in rows}

@@ -3,13 +3,14 @@
 The results are copies of one scripted model's under twenty names, so they have the real size. DIR keeps them.
 """
 
+import argparse
 import json
 import shutil
 import sys
 import time
 from pathlib import Path
 
-from interfaces import TESTS, apart, timed
+from interfaces import TESTS, run_in_subprocess, time_command
 from playwright.sync_api import sync_playwright
 
 MODELS = 20
@@ -28,11 +29,15 @@ def prepare(folder: Path) -> None:
         copy.write_text(json.dumps(results))
 
 
-def main(folder: Path) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    folder = parser.parse_args().folder.absolute()
     if not folder.exists():
-        apart(prepare, folder)
+        run_in_subprocess(prepare, folder)
     size = sum(file.stat().st_size for file in folder.rglob("samples*")) / 2**30
-    print(f"Building from {size:.1f} GiB of samples: {timed('ce-eval leaderboard . --output page', folder)}")
+    cost = time_command("ce-eval leaderboard . --output page", folder)
+    print(f"Building from {size:.1f} GiB of samples: {cost}")
     index = folder / "page" / "index.html"
     with sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
@@ -43,4 +48,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute())
+    main()

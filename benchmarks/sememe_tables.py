@@ -24,21 +24,21 @@ from ce_tasks.stats.intervals import ratio
 
 DOMAINS = ("atmospheric", "mechanical", "computer", "electric")
 LANGUAGES = {2: ("Chinese", "_zh"), 3: ("English", ""), 4: ("both languages", "_mixed")}
-PLAIN = {"examples": "fixed", "cot": False}
+FIXED_WITHOUT_STEPS = {"examples": "fixed", "cot": False}
 ROWS = {
     5: {
         "NSS and steps": ("quintuple", {}),
         "NSS": ("quintuple", {"cot": False}),
         "Steps": ("quintuple", {"examples": "none"}),
     },
-    6: {"NSS": ("quintuple", {"cot": False}), "Fixed examples": ("quintuple", PLAIN)},
-    7: {name: (name, PLAIN) for name in ("json", "list", "kdml", "quintuple")},
+    6: {"NSS": ("quintuple", {"cot": False}), "Fixed examples": ("quintuple", FIXED_WITHOUT_STEPS)},
+    7: {name: (name, FIXED_WITHOUT_STEPS) for name in ("json", "list", "kdml", "quintuple")},
     11: {"Free": ("quintuple", {}), "Constrained": ("quintuple", {"constrained": True})},
 }
 TITLES = {5: "Table 5, ablation", 6: "Table 6, examples", 7: "Table 7, formats", 11: "Decoding"}
 
 
-def roomy(back_end: str, arguments: dict[str, Any]) -> Any:
+def load_with_large_cache(back_end: str, arguments: dict[str, Any]) -> Any:
     model = load(back_end, arguments)
     if hasattr(model, "network"):  # More answers at once than ce-hf's thrifty default for a CPU.
         model.network.held_tokens = max(model.network.held_tokens, 2**15)
@@ -48,7 +48,7 @@ def roomy(back_end: str, arguments: dict[str, Any]) -> Any:
 class Runs:
     def __init__(self, folder: Path, back_end: str, arguments: dict[str, Any], chat: bool = False) -> None:
         self._folder, self._chat, self._identity = folder, chat, identity(back_end, arguments)
-        self._model = cache(lambda: roomy(back_end, arguments))
+        self._model = cache(lambda: load_with_large_cache(back_end, arguments))
 
     def samples(self, task: str, options: dict[str, Any], count: int) -> list[dict[str, Any]]:
         """In blocks of 100 terms, which the tables share."""
@@ -72,17 +72,49 @@ class Runs:
         return result
 
 
-def row(label: str, samples: list[dict[str, Any]], names: Iterable[str]) -> str:
-    estimates = (ratio([one[name] for one in samples if one.get(name)], empty=1.0) for name in names)
-    cells = [
-        "N/A" if value is None else f"{100 * value:.1f} ± {100 * (error or 0):.1f}" for value, error, *_ in estimates
-    ]
+def format_row(label: str, samples: list[dict[str, Any]], metrics: Iterable[str]) -> str:
+    cells = []
+    for metric in metrics:
+        estimate = ratio([sample[metric] for sample in samples if sample.get(metric)], empty=1.0)
+        if estimate.value is None:
+            cells.append("N/A")
+        else:
+            cells.append(f"{100 * estimate.value:.1f} ± {100 * (estimate.stderr or 0):.1f}")
     return f"| {label} | {' | '.join(cells)} |"
 
 
-def table(title: str, rows: list[str], more: tuple[str, ...] = ()) -> None:
-    columns = ("Triple", "Sememe", "Relation", "First", *more)
+def print_table(title: str, rows: list[str], more_columns: tuple[str, ...] = ()) -> None:
+    columns = ("Triple", "Sememe", "Relation", "First", *more_columns)
     print("", f"| {title} | {' | '.join(columns)} |", "|---|" + "--:|" * len(columns), *rows, sep="\n", flush=True)
+
+
+def print_language_table(number: int, systems: dict[str, tuple[Runs, dict[str, Any]]], limit: int) -> None:
+    language, suffix = LANGUAGES[number]
+    task = f"sememe_quintuple{suffix}"
+    samples = {name: runs.samples(task, options, limit) for name, (runs, options) in systems.items()}
+    rows = []
+    for domain in DOMAINS:
+        metrics = [f"{f1}_{domain}" for f1 in F1S]
+        rows += [format_row(f"{domain}, {name}", samples[name], metrics) for name in systems]
+    rows += [format_row(f"all, {name}", samples[name], F1S) for name in systems]
+    print_table(f"Table {number}, {language}", rows)
+
+
+def print_decile_table(model: Runs, limit: int) -> None:
+    samples = model.samples("sememe_quintuple", {}, limit)
+    rows = []
+    for decile in range(1, 11):
+        rows.append(format_row(str(decile), samples, [f"{f1}_decile{decile:02}" for f1 in F1S]))
+    print_table("Table 10, deciles from the most frequent terms", rows)
+
+
+def print_settings_table(number: int, model: Runs, limit: int) -> None:
+    count = limit if number == 11 else min(100, limit)
+    rows = []
+    for label, (format_name, options) in ROWS[number].items():
+        samples = model.samples(f"sememe_{format_name}", options, count)
+        rows.append(format_row(label, samples, (*F1S, "well_formed", "hit_token_limit")))
+    print_table(TITLES[number], rows, ("Well formed", "At the token limit"))
 
 
 def main() -> None:
@@ -95,36 +127,18 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=400, help="fewer terms, for a trial")
     args = parser.parse_args()
     model = Runs(args.folder, args.model, simple_parse_args_string(args.model_args), args.apply_chat_template)
-    peers = {
+    systems = {
         "model": (model, {}),
         "ce-tdgm": (Runs(args.folder, "ce-tdgm", {}), {}),
         "copying": (Runs(args.folder, "ce-baseline", {}), {"examples": "dense"}),
     }
     for number in args.tables:
         if number in LANGUAGES:
-            language, ending = LANGUAGES[number]
-            runs = {
-                name: own.samples(f"sememe_quintuple{ending}", given, args.limit)
-                for name, (own, given) in peers.items()
-            }
-            rows = [
-                row(f"{one}, {name}", runs[name], (f"{f1}_{one}" for f1 in F1S)) for one in DOMAINS for name in runs
-            ]
-            table(f"Table {number}, {language}", rows + [row(f"all, {name}", runs[name], F1S) for name in runs])
+            print_language_table(number, systems, args.limit)
         elif number == 10:
-            samples = model.samples("sememe_quintuple", {}, args.limit)
-            rows = [row(str(at), samples, (f"{f1}_decile{at:02}" for f1 in F1S)) for at in range(1, 11)]
-            table("Table 10, deciles from the most frequent terms", rows)
+            print_decile_table(model, args.limit)
         else:
-            rows = [
-                row(
-                    label,
-                    model.samples(f"sememe_{name}", given, args.limit if number == 11 else min(100, args.limit)),
-                    (*F1S, "well_formed", "hit_token_limit"),
-                )
-                for label, (name, given) in ROWS[number].items()
-            ]
-            table(TITLES[number], rows, ("Well formed", "At the token limit"))
+            print_settings_table(number, model, args.limit)
 
 
 if __name__ == "__main__":

@@ -32,14 +32,14 @@ ARMS = {
 }
 
 
-def settings(folder: Path, arm: str, seed: int, flags: list[str]) -> EnrichConfig:
+def make_config(folder: Path, arm: str, seed: int, flags: list[str]) -> EnrichConfig:
     name = f"{arm.replace(', ', '-').removesuffix(' explanations')}-{seed}"
-    own = ["--output_dir", str(folder / name), "--seed", str(seed), "--no_report", *(ARMS[arm] or "").split()]
-    return parse(["--model_name_or_path", "openai-community/gpt2", *flags, *own])
+    arm_flags = ["--output_dir", str(folder / name), "--seed", str(seed), "--no_report", *(ARMS[arm] or "").split()]
+    return parse(["--model_name_or_path", "openai-community/gpt2", *flags, *arm_flags])
 
 
-def scores(folder: Path, arm: str, seed: int, flags: list[str]) -> dict[str, Any]:
-    config = settings(folder, arm, seed, flags)
+def train_and_score(folder: Path, arm: str, seed: int, flags: list[str]) -> dict[str, Any]:
+    config = make_config(folder, arm, seed, flags)
     trained = ARMS[arm] is not None
     run = enrich(config) if trained else [config.model_name_or_path, config.apply_chat_template]
     concepts = in_split(read_concepts(config.concepts), "test")
@@ -51,24 +51,25 @@ def scores(folder: Path, arm: str, seed: int, flags: list[str]) -> dict[str, Any
     return json.loads(saved.read_text())
 
 
-def estimates(runs: list[dict[str, Any]], metric: str) -> list[Estimate]:
+def estimate_each_seed(runs: list[dict[str, Any]], metric: str) -> list[Estimate]:
     return [metrics.STATISTICS[metric](run[metric]) for run in runs]
 
 
-def points(found: comparison.Interval, sign: str = "") -> str:
-    return f"{100 * found.value:{sign}.1f} ± {100 * found.margin:.1f}"
+def format_points(interval: comparison.Interval, sign: str = "") -> str:
+    return f"{100 * interval.value:{sign}.1f} ± {100 * interval.margin:.1f}"
 
 
-def level(runs: list[dict[str, Any]], metric: str) -> str:
+def format_mean(runs: list[dict[str, Any]], metric: str) -> str:
     """With the seeds' mean standard error."""
-    seeds = [Estimate(*one[:2]) for one in estimates(runs, metric)]
-    return points(comparison.level(seeds, len(runs[0][metric])))
+    seeds = [Estimate(seed.value, seed.stderr) for seed in estimate_each_seed(runs, metric)]
+    return format_points(comparison.mean_interval(seeds, len(runs[0][metric])))
 
 
-def gain(runs: list[dict[str, Any]], others: list[dict[str, Any]], metric: str) -> str:
-    return (
-        "" if runs is others else points(comparison.difference(estimates(runs, metric), estimates(others, metric)), "+")
-    )
+def format_gain(runs: list[dict[str, Any]], others: list[dict[str, Any]], metric: str) -> str:
+    if runs is others:
+        return ""
+    gain = comparison.paired_difference(estimate_each_seed(runs, metric), estimate_each_seed(others, metric))
+    return format_points(gain, "+")
 
 
 def main() -> None:
@@ -80,19 +81,21 @@ def main() -> None:
     for seed in range(1, args.seeds + 1):
         for arm in reversed(ARMS):
             if ARMS[arm] is not None or seed == 1:
-                runs[arm].append(scores(args.folder, arm, seed, flags))
+                runs[arm].append(train_and_score(args.folder, arm, seed, flags))
 
     print("\n| Arm | acc | auc | auc_hard | auc_old | Definitions' perplexity | Unrelated perplexity |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    for arm, own in runs.items():
-        cells = [level(own, metric) for metric in ("acc", "auc", "auc_hard", "auc_old")]
-        cells += [f"{np.mean([run[f'{name}_perplexity'] for run in own]):.1f}" for name in ("definition", "unrelated")]
+    for arm, seeds in runs.items():
+        cells = [format_mean(seeds, metric) for metric in ("acc", "auc", "auc_hard", "auc_old")]
+        cells += [
+            f"{np.mean([run[f'{name}_perplexity'] for run in seeds]):.1f}" for name in ("definition", "unrelated")
+        ]
         print(f"| {arm} | {' | '.join(cells)} |")
     print("\n| Arm | auc over untrained | auc over mem | auc over shuffled | auc_old over untrained |")
     print("|---|--:|--:|--:|--:|")
     rivals = [("untrained", "auc"), ("mem", "auc"), ("mem+ref, shuffled explanations", "auc"), ("untrained", "auc_old")]
-    for arm, own in list(runs.items())[1:]:
-        print(f"| {arm} | {' | '.join(gain(own, runs[rival], metric) for rival, metric in rivals)} |")
+    for arm, seeds in list(runs.items())[1:]:
+        print(f"| {arm} | {' | '.join(format_gain(seeds, runs[rival], metric) for rival, metric in rivals)} |")
 
 
 if __name__ == "__main__":

@@ -3,22 +3,76 @@
 It trains on both pools unless the cache has the models, as after `python -m trainers.tdgm --terms hownet --pool full`.
 """
 
+import argparse
 import time
+from itertools import compress
+from typing import Any
 
 from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
-from table1 import points
+from table1 import format_points
 
 from ce_tasks.sememe import breakdowns, examples, hownet
 from ce_tasks.sememe.metrics import F1S, compare, merit
-from ce_tasks.stats.comparison import difference, level
-from ce_tasks.stats.intervals import ratio
+from ce_tasks.sememe.records import Term
+from ce_tasks.sememe.tree import Tree
+from ce_tasks.stats.comparison import mean_interval, paired_difference
+from ce_tasks.stats.intervals import Estimate, ratio
 from trainers.tdgm.store import trained
 
 RIVALS = {"ce-tdgm": "Copying the nearest tree", "Best of five by NSS": "Best of five by dense"}
 
 
+def list_candidates(items: list[Term], pool: list[Term], analyses: list[Any]) -> dict[str, list[list[Tree]]]:
+    """For each way to answer, each item's candidate trees, of which the best is scored."""
+
+    def list_example_trees(method: examples.Method) -> list[list[Tree]]:
+        return [[term.golds[0] for term in shots] for shots in examples.choose(items, pool, 5, method, "en")]
+
+    by_dense = list_example_trees("dense")
+    return {
+        "Copying the nearest tree": [trees[:1] for trees in by_dense],
+        "ce-tdgm": [[analysis.tree] for analysis in analyses],
+        "Best of five by dense": by_dense,
+        "Best of five by NSS": list_example_trees("nss"),
+    }
+
+
+def estimate_f1s(items: list[Term], candidates: list[list[Tree]], unseen: list[bool]) -> dict[str, Estimate]:
+    scores = []
+    for item, trees in zip(items, candidates, strict=True):
+        scores.append(max((compare(tree, item.golds) for tree in trees), key=merit))
+    estimates = {f1: ratio([score[f1] for score in scores]) for f1 in F1S}
+    estimates["unseen"] = ratio([score["triple_f1"] for score in compress(scores, unseen)])
+    return estimates
+
+
+def print_rows(pool_name: str, estimates_by_label: dict[str, dict[str, Estimate]]) -> None:
+    for label, estimates in estimates_by_label.items():
+        cells = [format_points(mean_interval([estimate])) for estimate in estimates.values()]
+        for metric in ("triple_f1", "unseen"):
+            if label in RIVALS:
+                rival = estimates_by_label[RIVALS[label]]
+                cells.append(format_points(paired_difference([estimates[metric]], [rival[metric]]), "+"))
+            else:
+                cells.append("")
+        print(f"| {pool_name} | {label} | {' | '.join(cells)} |")
+
+
+def describe_confidence(dev: list[Term], analyses: list[Any]) -> str:
+    confidences = [analysis.beam.confidence(analysis.tree) for analysis in analyses]
+    merits = [merit(compare(analysis.tree, term.golds)) for analysis, term in zip(analyses, dev, strict=True)]
+    right = [f1s == (1, 1) for f1s in merits]
+    triple_f1s = [triple_f1 for triple_f1, _ in merits]
+    return (
+        f"On dev, {sum(right)} of {len(dev)} trees are right, and confidence has an AUC of "
+        f"{roc_auc_score(right, confidences):.2f} for them and a rank correlation of "
+        f"{spearmanr(confidences, triple_f1s).statistic:.2f} with triple F1."
+    )
+
+
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     print("| Pool | Answer | Triple | Sememe | Relation | First | Triple, unseen | Gain | Gain, unseen |")
     print("|---|---|" + "--:|" * 7)
     remarks = []
@@ -27,36 +81,14 @@ def main() -> None:
         items, dev, pool = glossary.items("test"), glossary.items("dev"), glossary.pool()
         model = trained(pool, "en")
         start = time.perf_counter()
-        found = model.analyse(items)
+        analyses = model.analyse(items)
         speed = len(items) / (time.perf_counter() - start)
 
-        shots = {method: examples.choose(items, pool, 5, method, "en") for method in ("dense", "nss")}
-        offered = {
-            "Copying the nearest tree": [[own[0].golds[0]] for own in shots["dense"]],
-            "ce-tdgm": [[one.tree] for one in found],
-            "Best of five by dense": [[term.golds[0] for term in own] for own in shots["dense"]],
-            "Best of five by NSS": [[term.golds[0] for term in own] for own in shots["nss"]],
-        }
-        unseen = ["unseen" in own for own in breakdowns.groups(items, pool)]
-        estimates = {}
-        for label, trees in offered.items():
-            cases = zip(items, trees, strict=True)
-            scores = [max((compare(tree, item.golds) for tree in own), key=merit) for item, own in cases]
-            novel = [one["triple_f1"] for one, kept in zip(scores, unseen, strict=True) if kept]
-            own = estimates[label] = [*([ratio([one[f1] for one in scores])] for f1 in F1S), [ratio(novel)]]
-            rival = estimates.get(RIVALS.get(label))
-            gains = [points(difference(own[at], rival[at]), "+") if rival else "" for at in (0, -1)]
-            print(f"| {name} | {label} | {' | '.join([*(points(level(one)) for one in own), *gains])} |")
-
-        answers = model.analyse(dev)
-        confidences = [one.beam.confidence(one.tree) for one in answers]
-        merits = [merit(compare(one.tree, term.golds)) for one, term in zip(answers, dev, strict=True)]
-        right = [own == (1, 1) for own in merits]
-        remarks.append(
-            f"{name}: {speed:.0f} terms a second, {sum(unseen)} unseen trees. On dev, {sum(right)} of {len(dev)} trees "
-            f"are right, and confidence has an AUC of {roc_auc_score(right, confidences):.2f} for them and a rank "
-            f"correlation of {spearmanr(confidences, [own[0] for own in merits]).statistic:.2f} with triple F1."
-        )
+        unseen = ["unseen" in groups for groups in breakdowns.groups(items, pool)]
+        candidates = list_candidates(items, pool, analyses)
+        print_rows(name, {label: estimate_f1s(items, trees, unseen) for label, trees in candidates.items()})
+        confidence = describe_confidence(dev, model.analyse(dev))
+        remarks.append(f"{name}: {speed:.0f} terms a second, {sum(unseen)} unseen trees. {confidence}")
     print("", *remarks, sep="\n")
 
 

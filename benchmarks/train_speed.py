@@ -43,7 +43,7 @@ class Clock(TrainerCallback):
         self.ticks.append(time.perf_counter())
 
 
-def trl_trainer(contender: str, config: EnrichConfig, senses: list[Sense]) -> Any:
+def make_trl_trainer(contender: str, config: EnrichConfig, senses: list[Sense]) -> Any:
     from trl import SFTConfig, SFTTrainer
 
     from ce_runtime.language_model import LanguageModel
@@ -80,7 +80,7 @@ def trl_trainer(contender: str, config: EnrichConfig, senses: list[Sense]) -> An
     )
 
 
-def time_one(args: argparse.Namespace, folder: str) -> dict[str, float]:
+def time_contender(args: argparse.Namespace, folder: str) -> dict[str, float]:
     config = EnrichConfig(
         folder,
         model_name_or_path=args.model,
@@ -90,9 +90,12 @@ def time_one(args: argparse.Namespace, folder: str) -> dict[str, float]:
         save_strategy="no",
     )
     senses = [Sense.of(concept) for concept in read_concepts()[: args.concepts]]
-    ours = args.only == "ours"
-    trainer = make_trainer(open_model(config), config, senses) if ours else trl_trainer(args.only, config, senses)
-    trainer.add_callback(clock := Clock())
+    if args.only == "ours":
+        trainer = make_trainer(open_model(config), config, senses)
+    else:
+        trainer = make_trl_trainer(args.only, config, senses)
+    clock = Clock()
+    trainer.add_callback(clock)
     start = time.perf_counter()
     trainer.train()
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -117,8 +120,9 @@ def compare(args: argparse.Namespace, folder: str) -> None:
             if done.returncode:
                 print(f"| {tuning} | {label} | failed: {done.stderr.decode()[-1500:]!r} |", flush=True)
                 continue
-            step, first, peak = results[contender] = list(json.loads(done.stdout.splitlines()[-1]).values())
-            ratio = step / results["ours"][0]
+            results[contender] = json.loads(done.stdout.splitlines()[-1])
+            step, first, peak = (results[contender][name] for name in ("step", "first", "peak"))
+            ratio = step / results["ours"]["step"]
             print(f"| {tuning} | {label} | {step:.3f} | {ratio:.2f} | {first:.1f} | {peak:.1f} |", flush=True)
 
 
@@ -133,7 +137,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if args.only:
-            print("\n" + json.dumps(time_one(args, folder)))
+            print("\n" + json.dumps(time_contender(args, folder)))
         else:
             compare(args, folder)
 
