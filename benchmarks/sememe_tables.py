@@ -41,7 +41,7 @@ TITLES = {5: "Table 5, ablation", 6: "Table 6, examples", 7: "Table 7, formats",
 def load_with_large_cache(back_end: str, arguments: dict[str, Any]) -> Any:
     model = load(back_end, arguments)
     if hasattr(model, "network"):  # More answers at once than ce-hf's thrifty default for a CPU.
-        model.network.held_tokens = max(model.network.held_tokens, 2**15)
+        model.network.cache_tokens = max(model.network.cache_tokens, 2**15)
     return model
 
 

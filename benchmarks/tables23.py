@@ -52,7 +52,7 @@ def probe_arm(folder: Path, arm: str, flags: list[str]) -> dict[str, Any]:
         enrich(config)
         adapter = config.use_peft and not config.merge
         model = ProbeModel(config.model_name_or_path, config.output_dir) if adapter else ProbeModel(config.output_dir)
-    saved = folder / f"vua-{model.probe.cached.stem}.json"
+    saved = folder / f"vua-{model.probe.cache_path.stem}.json"
     if not saved.exists():
         with write_atomically(saved) as draft:
             draft.write_text(json.dumps(observe_texts(model)))

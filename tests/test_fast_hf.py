@@ -88,7 +88,7 @@ def test_it_equals_hf_at_any_step_size(tiny, notes, architecture, step, pads, mo
     monkeypatch.setattr("ce_runtime.engine.attention._BLOCK", 10)
     monkeypatch.setattr("ce_runtime.engine.head._VOCABULARY_SLICE", 300)
     stock, ce_hf = both(tiny(architecture))
-    ce_hf.network.step_tokens, ce_hf.network.held_tokens, ce_hf.network.pads = step, 25 * step, pads
+    ce_hf.network.step_tokens, ce_hf.network.cache_tokens, ce_hf.network.pads = step, 25 * step, pads
     assert_same(stock, ce_hf)
     assert ce_hf.network.tokens_run and not notes()
     assert (ce_hf.network.head is None) == (architecture == "granite")  # It scales its logits.

@@ -14,7 +14,7 @@ class Baseline(Promptless):
     """Answers each item by the baseline that its benchmark declares."""
 
     NAME = "ce-baseline"
-    TASKS = ", ".join(name for name, benchmark in all_benchmarks().items() if benchmark.has_baseline)
+    BENCHMARKS = tuple(name for name, benchmark in all_benchmarks().items() if benchmark.has_baseline)
 
     def __init__(self, **others: Any) -> None:
         super().__init__()

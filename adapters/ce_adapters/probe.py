@@ -12,7 +12,7 @@ from trainers.probe.probe import Probe, Use
 
 class ProbeModel(Promptless):
     NAME = "ce-probe"
-    TASKS = "vua"
+    BENCHMARKS = ("vua",)
 
     def __init__(
         self,

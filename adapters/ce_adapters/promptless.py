@@ -11,7 +11,8 @@ from ce_tasks.harness import yesno
 
 class Promptless(LM):
     NAME: ClassVar[str]
-    TASKS: ClassVar[str]
+    BENCHMARKS: ClassVar[tuple[str, ...]]
+    """The names of those whose tasks it answers."""
     reads_prompts = False
     tokenizer_name = ""
 
@@ -55,4 +56,4 @@ class Promptless(LM):
         return int(request.idx // 2 if request.request_type == "loglikelihood" else request.idx)
 
     def unsupported(self, request: Instance) -> InputError:
-        return InputError(f"{self.NAME} runs the {self.TASKS} tasks, not {request.task_name}")
+        return InputError(f"{self.NAME} runs the {', '.join(self.BENCHMARKS)} tasks, not {request.task_name}")

@@ -18,7 +18,7 @@ from trainers.tdgm.model import FILE, TDGM, Analysis
 
 class TreeModel(Promptless):
     NAME = "ce-tdgm"
-    TASKS = "sememe"
+    BENCHMARKS = ("sememe",)
     reads_examples = False
 
     def __init__(self, pretrained: str | None = None, **others: Any) -> None:

@@ -113,7 +113,7 @@ class _Scheduler:
 def decode(network: Network, jobs: Sequence[Job], on_finish: Callable[[], object] = lambda: None) -> None:
     """Fill in each job's answer. Prompts are read in the same passes that extend the other jobs' answers."""
     places = max(len(job.prompt) + job.limit for job in jobs)
-    slots = max(1, min(network.held_tokens // places, len(jobs), _MAX_SLOTS))
+    slots = max(1, min(network.cache_tokens // places, len(jobs), _MAX_SLOTS))
     memory = Memory(slots, places, cleared=network.pads)
     scheduler = _Scheduler(jobs, slots)
     while scheduler.waiting or scheduler.running:

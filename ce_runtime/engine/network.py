@@ -30,7 +30,7 @@ class Network:
         on_cpu = device.type == "cpu"
         self.step_tokens = 1152 if on_cpu else 2048
         """The tokens in one forward pass: enough for efficient matrix products."""
-        self.held_tokens = 4000 if on_cpu else 2**17
+        self.cache_tokens = 4000 if on_cpu else 2**17
         """The tokens whose keys and values generation may cache."""
         self.pads = not on_cpu
         """Whether all sequences share one padded attention call, which on an accelerator is faster than one each."""
@@ -84,7 +84,7 @@ class Network:
                     raise
             clear_device_cache(garbage_collection=True)
             self.step_tokens = max(1, self.step_tokens * 3 // 4)
-            self.held_tokens //= 2
+            self.cache_tokens //= 2
 
     def obstacle(self) -> str | None:
         """Why the engine cannot run this model exactly, or None if it can."""

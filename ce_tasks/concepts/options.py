@@ -15,7 +15,7 @@ class ConceptOptions(Options):
     encoding: str | None = None
     style: Style = "likelihood"
 
-    def idle(self, written: bool) -> dict[str, str]:
+    def without_effect(self, written: bool) -> dict[str, str]:
         needs = {}
         if self.concepts is None:
             needs["encoding"] = "a file of yours, in `concepts`"

@@ -9,7 +9,7 @@ from lm_eval.api.model import LM
 from ce_tasks.errors import InputError
 from ce_tasks.files.weights import weights_hash
 from ce_tasks.harness.model_functions import model_function
-from ce_tasks.harness.provenance import NEUTRAL
+from ce_tasks.harness.provenance import NEUTRAL_ARGUMENTS
 from ce_tasks.hashing import fingerprint
 
 _OWNER = "lm-eval-concepts owner"
@@ -43,7 +43,7 @@ def claim_for_stock_model(cache: Any, model: Any, arguments: Mapping[str, Any] |
     settings = {
         name: value
         for name, value in vars(model).items()
-        if isinstance(value, str | int | float) and name.lstrip("_") not in {*NEUTRAL, "batch_size_per_gpu"}
+        if isinstance(value, str | int | float) and name.lstrip("_") not in {*NEUTRAL_ARGUMENTS, "batch_size_per_gpu"}
     }
     network = getattr(model, "model", None)
     if not settings and not hasattr(network, "state_dict"):
@@ -54,7 +54,7 @@ def claim_for_stock_model(cache: Any, model: Any, arguments: Mapping[str, Any] |
 
 def identity(back_end: str, arguments: Mapping[str, Any]) -> str:
     """Equal for two runs only if they give the same answers. A model behind an address goes by its name."""
-    given = {name: value for name, value in arguments.items() if name not in NEUTRAL and value is not None}
+    given = {name: value for name, value in arguments.items() if name not in NEUTRAL_ARGUMENTS and value is not None}
     for name in () if "base_url" in given else given.keys() & _WEIGHTS:
         if not isinstance(given[name], str):
             raise InputError(f"--use_cache needs {name} as a name or a folder, to tell whose answers it holds")

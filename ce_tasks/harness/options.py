@@ -32,7 +32,9 @@ class Options(BaseModel):
             if getattr(for_run, name) != getattr(for_task, name):
                 raise InputError(f"{task} cannot take {name}={getattr(for_run, name)}, which its name rules out")
         # Left as they were, the options that are meant for another task would be recorded with this one.
-        return for_task.model_copy(update={name: cls.model_fields[name].default for name in for_task.idle(written)})
+        return for_task.model_copy(
+            update={name: cls.model_fields[name].default for name in for_task.without_effect(written)}
+        )
 
     @classmethod
     def _validated(cls, task: str, values: Mapping[str, Any]) -> Self:
@@ -46,13 +48,13 @@ class Options(BaseModel):
         """The options in which two runs must agree to be compared."""
         return [name for name in cls.model_fields if name not in (*cls.FILES, *cls.NOT_COMPARED)]
 
-    def idle(self, written: bool) -> dict[str, str]:
+    def without_effect(self, written: bool) -> dict[str, str]:
         """The options that can have no effect beside the others, each with what it needs."""
         return {}
 
     def taken(self, written: bool) -> set[str]:
         """The options that can have an effect."""
-        return type(self).model_fields.keys() - self.idle(written).keys()
+        return type(self).model_fields.keys() - self.without_effect(written).keys()
 
     @property
     def bundled(self) -> bool:
@@ -62,7 +64,7 @@ class Options(BaseModel):
 
 def refuse_unused(subject: object, names: Iterable[str], tasks: Sequence[Any]) -> None:
     """Each name must be an option that takes effect in one of the tasks."""
-    idle = [task.options.idle(task.written) for task in tasks]
+    idle = [task.options.without_effect(task.written) for task in tasks]
     known = {name for task in tasks for name in task.BENCHMARK.options.model_fields}
     taken = {name for task in tasks for name in task.options.taken(task.written)}
     problems = []

@@ -9,7 +9,7 @@ from typing import Any
 from ce_tasks.hashing import fingerprint
 
 TRAINING_RECORD = "enrich_run.json"
-NEUTRAL = {
+NEUTRAL_ARGUMENTS = {
     *("batch_size", "max_batch_size", "device", "token", "hf_token", "trust_remote_code", "parallelize"),
     *("gpu_memory_utilization", "tensor_parallel_size", "data_parallel_size", "enforce_eager", "max_num_seqs"),
     *("key_variable", "num_concurrent", "max_retries", "timeout"),

@@ -12,7 +12,7 @@ from ce_tasks.errors import InputError, refuse, suggestion
 from ce_tasks.harness.lm_eval_internals import Evaluation
 from ce_tasks.harness.options import Options, refuse_unused
 from ce_tasks.harness.prompting import WINDOW_ARGUMENTS
-from ce_tasks.harness.provenance import NEUTRAL
+from ce_tasks.harness.provenance import NEUTRAL_ARGUMENTS
 
 _OUR_KEYS = ("class", "fixed_options", "written_form", "dataset_kwargs")
 STOCK_KEYS = ("task", "task_alias", "output_type", "num_fewshot", "generation_kwargs", "metadata", "repeats")
@@ -51,7 +51,7 @@ class Metadata:
             if key in arguments or key in WINDOW_ARGUMENTS:
                 return True
             # Whoever built the TaskManager may have mixed in arguments that the evaluator was not told of.
-            return evaluation.metadata is None and key in {*NEUTRAL, *parameters}
+            return evaluation.metadata is None and key in {*NEUTRAL_ARGUMENTS, *parameters}
 
         return {key: value for key, value in self.values.items() if not is_the_models(key, value)}
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ce_tasks.harness.provenance import NEUTRAL, WEIGHT_ARGUMENTS, is_unchanged_since, read_training
+from ce_tasks.harness.provenance import NEUTRAL_ARGUMENTS, WEIGHT_ARGUMENTS, is_unchanged_since, read_training
 from ce_tasks.hashing import fingerprint
 
 _LABEL_TEMPLATES = {"ce-probe": "{}, probe", "ce-tdgm": "ce-tdgm {}", "ce-baseline": "ce-baseline"}
 """For the back ends that are more than a way to run a language model. {} stands for the names of the weights."""
-_NOT_SETUP = {*NEUTRAL, *WEIGHT_ARGUMENTS, "seed", "dtype"}
+_NOT_SETUP = {*NEUTRAL_ARGUMENTS, *WEIGHT_ARGUMENTS, "seed", "dtype"}
 
 
 class RowKey(NamedTuple):

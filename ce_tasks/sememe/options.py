@@ -34,7 +34,7 @@ class SememeOptions(Options):
             raise ValueError("a task on HowNet cannot take terms")
         return self
 
-    def idle(self, written: bool) -> dict[str, str]:
+    def without_effect(self, written: bool) -> dict[str, str]:
         needs = {}
         if self.terms is None:
             needs["encoding"] = "a file of yours, in `terms`"

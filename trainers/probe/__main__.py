@@ -37,7 +37,7 @@ def _train(argv: Sequence[str] | None) -> None:
     if args.output_dir and Path(args.output_dir, FILE).exists():
         storing.require_replaceable(Path(args.output_dir, FILE))
     probe = Probe(args.model_name_or_path, args.peft, args.model_revision, args.dtype, args.device, args.seed)
-    path = Path(args.output_dir, FILE) if args.output_dir else probe.cached
+    path = Path(args.output_dir, FILE) if args.output_dir else probe.cache_path
     if args.output_dir:
         probe.fit.save(path)
     print(json.dumps(probe.fit.facts | {"path": str(path)}, indent=2))

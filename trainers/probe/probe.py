@@ -74,7 +74,7 @@ class Probe:
         self._seed, self._folder = seed, folder
         self._weights = fingerprint(weights_hash(pretrained, revision), peft and weights_hash(peft))
         name = fingerprint(FORMAT, self._weights, corpus.training_hash(), dtype, seed)[:24]
-        self.cached = cache_dir() / "probes" / f"{name}.safetensors"
+        self.cache_path = cache_dir() / "probes" / f"{name}.safetensors"
         """The file in which the fit is cached."""
 
     @cached_property
@@ -88,7 +88,7 @@ class Probe:
             if fit.facts["weights"] != self._weights:
                 raise InputError(f"The probe in {self._folder} was fitted on another model or adapter")
             return fit
-        return storing.cached(self.cached, Fit, self._train)
+        return storing.cached(self.cache_path, Fit, self._train)
 
     def log_odds(self, uses: Iterable[Use], split: str) -> dict[Use, float]:
         """The log-odds of a metaphor for each use. The threshold for them is `fit.facts["thresholds"][subset]`."""

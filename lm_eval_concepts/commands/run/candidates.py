@@ -10,7 +10,7 @@ from typing import Any
 
 import lm_eval.models  # noqa: F401
 import torch
-from lm_eval.api.registry import model_registry
+from lm_eval.api.registry import get_model, model_registry
 from transformers.utils import find_adapter_config_file
 
 from ce_adapters.presets import PRESETS, HostedModel, OpenModel, chat_url
@@ -20,9 +20,7 @@ from ce_tasks.harness.cache_owner import identity
 from ce_tasks.harness.provenance import TRAINING_RECORD, read_training
 from lm_eval_concepts.commands.run.config import ModelEntry
 
-_ONLY_BENCHMARK = {"ce-probe": "vua", "ce-tdgm": "sememe"}
-"""The back ends that were made for one benchmark."""
-_PROMPTLESS = ("ce-baseline", *_ONLY_BENCHMARK)
+_PROMPTLESS = ("ce-baseline", "ce-probe", "ce-tdgm")
 _CHAT_APIS = ("ce-api", "local-chat-completions", "openai-chat-completions")
 _SECRET = re.compile(r"(^|_)(token|api_?key|secret|password|header)s?$", re.IGNORECASE)
 
@@ -40,16 +38,13 @@ class Candidate:
 
     def task_for(self, task: Any) -> str | None:
         """The task to run in place of this loaded one: itself, its written form for a chat API, or none."""
-        benchmark = task.BENCHMARK
-        if self.back_end in _ONLY_BENCHMARK and _ONLY_BENCHMARK[self.back_end] != benchmark.name:
-            return None
-        if self.back_end == "ce-baseline" and not benchmark.has_baseline:
+        if self.back_end in _PROMPTLESS and task.BENCHMARK.name not in get_model(self.back_end).BENCHMARKS:
             return None
         name: str | None = task.written_form if self.back_end in _CHAT_APIS else task.config.task
         return name
 
 
-def candidate(entry: ModelEntry, model: str, home: Path) -> Candidate:
+def make_candidate(entry: ModelEntry, model: str, home: Path) -> Candidate:
     """`model` is one of the entry's models, and `home` is the folder that paths are relative to."""
     _require_safe_credentials(entry)
     preset = None if entry.base_url else PRESETS.get(model.lower())

@@ -76,7 +76,7 @@ class Config(_Settings):
     tasks: Annotated[list[TaskEntry], _allow_bare_names("task"), Field(min_length=1)]
     baselines: bool = True
 
-    def settled(self, task: TaskEntry) -> TaskEntry:
+    def apply_defaults(self, task: TaskEntry) -> TaskEntry:
         """The task's entry with the file's settings as defaults. Dictionaries are merged key by key."""
         defaults = self.model_dump(include=set(_Settings.model_fields))
         overrides = task.model_dump(exclude_unset=True)

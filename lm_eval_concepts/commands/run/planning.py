@@ -12,7 +12,7 @@ from ce_tasks.errors import InputError, refuse, suggestion
 from ce_tasks.harness.benchmark import all_benchmarks
 from ce_tasks.harness.options import refuse_unused
 from ce_tasks.hashing import fingerprint
-from lm_eval_concepts.commands.run.candidates import Candidate, candidate
+from lm_eval_concepts.commands.run.candidates import Candidate, make_candidate
 from lm_eval_concepts.commands.run.config import Config, ModelEntry, TaskEntry, read_config
 
 
@@ -27,13 +27,13 @@ def plan_work(path: Path) -> list[Work]:
     config, home = read_config(path), path.absolute().parent
     refuse(path, list(_problems(config)))
     loader = _TaskLoader(home)
-    tasks = [loader.located(config.settled(task)) for task in config.tasks]
+    tasks = [loader.located(config.apply_defaults(task)) for task in config.tasks]
     problems = []
     chosen: list[tuple[Candidate, list[TaskEntry]]] = []
     for entry in config.models:
         for name in entry.model:
             try:
-                model = candidate(entry, name, home)
+                model = make_candidate(entry, name, home)
             except InputError as error:
                 problems.append(f"{name}: {error}")
                 continue
@@ -50,7 +50,7 @@ def plan_work(path: Path) -> list[Work]:
     if config.baselines:
         columns = [task for _, own in chosen for task in own if loader.load(task).has_baseline]
         listed = [model for model, _ in chosen if model.back_end == "ce-baseline"]
-        baseline = listed[0] if listed else candidate(ModelEntry(model=["ce-baseline"]), "ce-baseline", home)
+        baseline = listed[0] if listed else make_candidate(ModelEntry(model=["ce-baseline"]), "ce-baseline", home)
         chosen = [(baseline, columns), *(one for one in chosen if one[0] is not baseline)]
     return [
         Work(
