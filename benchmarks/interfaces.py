@@ -24,7 +24,8 @@ from ce_tasks.sememe.records import Glossary
 TESTS = Path(__file__).parent.parent / "tests"
 SIZES = {"small": (24, 80), "large": (2400, 40_000)}
 """Concepts and terms."""
-TASK = 'lm_eval --tasks {} --model {} --metadata \'{{"concepts": "concepts.csv", "terms": "terms.csv"{}}}\''
+CONCEPTS = 'lm_eval --tasks conceptenrich --model {} --metadata \'{{"concepts": "concepts.csv"}}\''
+TERMS = 'lm_eval --tasks sememe_quintuple --model {} --metadata \'{{"terms": "terms.csv"{}}}\''
 TINY = "ce-hf --model_args pretrained=../model"
 COMMANDS = {
     "check, concepts as CSV": "ce-eval check concepts.csv",
@@ -32,13 +33,9 @@ COMMANDS = {
     "check, terms as xlsx": "ce-eval check terms.xlsx",
     "score": "ce-eval score terms.csv answers.jsonl",
     "Python, tree_f1": "python ../tree_f1.py",
-    "lm_eval, conceptenrich": TASK.format("conceptenrich", TINY, ""),
-    "lm_eval, sememe_quintuple on ce-baseline": TASK.format(
-        "sememe_quintuple", "ce-baseline", ', "examples": "random"'
-    ),
-    "lm_eval, sememe_quintuple on ce-hf, --limit 20": TASK.format(
-        "sememe_quintuple", f"{TINY} --limit 20", ', "examples": "random"'
-    ),
+    "lm_eval, conceptenrich": CONCEPTS.format(TINY),
+    "lm_eval, sememe_quintuple on ce-baseline": TERMS.format("ce-baseline", ', "examples": "random"'),
+    "lm_eval, sememe_quintuple on ce-hf, --limit 20": TERMS.format(f"{TINY} --limit 20", ', "examples": "random"'),
     "run": "ce-eval run models.yaml --output run",
     "run, with all work done": "ce-eval run models.yaml --output run",
     "leaderboard": "ce-eval leaderboard run --output page",
@@ -47,7 +44,7 @@ COMMANDS = {
     "trainers.tdgm, one epoch": "python -m trainers.tdgm --terms terms.csv --model_name_or_path ../encoder "
     "--trained_layers 1 --num_train_epochs 1 --output_dir tdgm",
     "generate": "ce-eval generate drafts.csv --tdgm tdgm --output trees.csv",
-    "lm_eval, sememe_quintuple on ce-tdgm": TASK.format("sememe_quintuple", "ce-tdgm --model_args pretrained=tdgm", ""),
+    "lm_eval, sememe_quintuple on ce-tdgm": TERMS.format("ce-tdgm --model_args pretrained=tdgm", ""),
 }
 FIXED = {
     "ce-eval --help": "ce-eval --help",

@@ -27,10 +27,14 @@ def score_any(network: Network, requests: Sequence[Request]) -> list[tuple[float
     """As `score`, for any causal model. One that the engine cannot run gets a plain pass for each request."""
     if network.obstacle() is not None or max(len(request.inputs) for request in requests) > network.window:
         return [_score_without_engine(network, request) for request in tqdm(requests, desc="Scoring", leave=False)]
-    answers = []
-    for start in tqdm(range(0, len(requests), _REQUESTS_AT_ONCE), desc="Scoring", leave=False):
-        answers += network.within_memory(partial(score, network, requests[start : start + _REQUESTS_AT_ONCE]))
-    return answers
+    # Sorted, so that requests with a common prefix fall into one share.
+    order = sorted(range(len(requests)), key=lambda index: list(requests[index].inputs))
+    answers: dict[int, tuple[float, bool]] = {}
+    for start in tqdm(range(0, len(order), _REQUESTS_AT_ONCE), desc="Scoring", leave=False):
+        share = order[start : start + _REQUESTS_AT_ONCE]
+        scores = network.within_memory(partial(score, network, [requests[index] for index in share]))
+        answers.update(zip(share, scores, strict=True))
+    return [answers[index] for index in range(len(requests))]
 
 
 @torch.no_grad()

@@ -11,11 +11,12 @@ class Inventory:
 
     def __init__(self, sememes: Iterable[str], roles: Iterable[str] = ()) -> None:
         self.sememes = frozenset(sememes)
+        self._roles = frozenset({NO_ROLE, *roles})
         self._by_half = _index_unambiguous((half, sememe) for sememe in self.sememes for half in _split_halves(sememe))
         self._by_folded_name = _index_unambiguous(
             (name.casefold(), sememe) for sememe in self.sememes for name in (sememe, *_split_halves(sememe))
         )
-        self._by_folded_role = _index_unambiguous((role.casefold(), role) for role in {NO_ROLE, *roles})
+        self._by_folded_role = _index_unambiguous((role.casefold(), role) for role in self._roles)
 
     @classmethod
     def of(cls, trees: Iterable[Tree], sememes: Iterable[str] | None = None) -> "Inventory":
@@ -36,6 +37,8 @@ class Inventory:
 
     def repair_roles(self, tree: Tree) -> Tree:
         """`relateTo` becomes `RelateTo`."""
+        if all(node.role in self._roles for node in tree.nodes):
+            return tree
         spelled = (node._replace(role=self._by_folded_role.get(node.role.casefold(), node.role)) for node in tree.nodes)
         return Tree(tuple(spelled))
 

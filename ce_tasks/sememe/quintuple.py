@@ -49,7 +49,7 @@ def find(text: str) -> list[Mention]:
     """A tree for each root, of the parts that follow it until the text turns to talking about them."""
     mentions = []
     for group in _parts_by_root(text):
-        kept = _up_to_the_explanation(text, group)
+        kept = _up_to_the_explanation(text, group) if len(group) > 1 else group
         start, end = kept[0].start, kept[-1].end
         has_faulty_part = len(_ATTEMPT.findall(text, start, end)) > len(kept) or bool(_FAULTY_END.match(text, end))
         mentions.append(Mention.at(start, partial(_assemble, [written.part for written in kept], not has_faulty_part)))
@@ -77,7 +77,12 @@ def _up_to_the_explanation(text: str, group: list[_Written]) -> list[_Written]:
     seen = {group[0].part}
     is_block = False
     for count, (before, written) in enumerate(pairwise(group), 1):
-        gap = _ATTEMPT.sub("", text[before.end : written.start])
+        gap = text[before.end : written.start]
+        if gap == ",":  # As the prompt's examples have it.
+            is_block = True
+            seen.add(written.part)
+            continue
+        gap = _ATTEMPT.sub("", gap)
         has_words, has_blank_line = bool(_WORD.search(gap)), bool(_BLANK_LINE.search(gap))
         if has_words or "\n" in gap:
             *above, lead = gap.split("\n")
