@@ -61,7 +61,7 @@ def test_a_fit_is_reused_until_the_model_or_adapter_changes(model, tmp_path, fit
 
     first = scores(pretrained=model)
     assert scores(pretrained=model) == first and len(fits) == 1
-    fits[0].cached.write_bytes(fits[0].cached.read_bytes()[:999])
+    fits[0].cache_path.write_bytes(fits[0].cache_path.read_bytes()[:999])
     assert scores(pretrained=model) == first and len(fits) == 2
     assert scores(pretrained=model, peft=save_adapter(model, tmp_path / "adapter")) != first and len(fits) == 3
     save_tiny("gpt2", model, initializer_range=0.1)
