@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 
 VLLM_VENV ?= .venv-vllm
 
-.PHONY: install demo test test-vllm lint
+.PHONY: install demo test test-vllm check-gpu lint
 
 install: $(VENV)/.installed
 
@@ -31,6 +31,11 @@ $(VLLM_VENV)/.installed: pyproject.toml tests/install_vllm.py
 
 test-vllm: $(VLLM_VENV)/.installed
 	$(VLLM_VENV)/bin/pytest tests/test_vllm.py
+
+# Run some parts alone with, for example, PARTS='--checks speed --models gpt2-xl'.
+check-gpu: install
+	$(BIN)/pip install --quiet trl
+	$(BIN)/python benchmarks/check_gpu.py $(PARTS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 """Our back ends against lm-eval's, in float32: `python benchmarks/backend_speed.py [--back_end vllm] [--model M]`.
 
 Each measurement is a process of its own that runs the lm_eval command line. `hf` gets the batch size that is fastest
-on a part of the work. With --random_weights, the model is built from its config, for speed on a GPU.
+on a part of the work.
 """
 
 import argparse
@@ -143,22 +143,14 @@ def get_loglikelihood(answer: Any) -> float:
     return answer[0] if isinstance(answer, list) else answer
 
 
-def prepare(folder: Path, args: argparse.Namespace) -> str:
-    """The task with nothing shared, which scores every token of unrelated texts. Returns the model to load."""
+def write_unshared_task(folder: Path) -> None:
+    """The task with nothing shared, which scores every token of unrelated texts."""
     from ce_tasks.concepts.records import read_concepts
 
     concepts = read_concepts()
     texts = [" ".join(concept.new_definition for concept in concepts[start::60]) * 3 for start in range(60)]
     (folder / "texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     (folder / "unshared.yaml").write_text(UNSHARED.format(file=json.dumps(str(folder / "texts.jsonl"))))
-    if not args.random_weights:
-        return args.model
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-
-    config = AutoConfig.from_pretrained(args.random_weights)
-    AutoModelForCausalLM.from_config(config, dtype=args.dtype).save_pretrained(folder / "model")
-    AutoTokenizer.from_pretrained(args.model).save_pretrained(folder / "model")
-    return str(folder / "model")
 
 
 def main() -> None:
@@ -170,7 +162,6 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="times the usual amount of work")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--model_args", default="", help="more of them, for both back ends")
-    parser.add_argument("--random_weights", metavar="CONFIG", help="a config.json; --model then gives the tokenizer")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
@@ -180,7 +171,8 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        model = f"pretrained={prepare(folder, args)},dtype={args.dtype},{args.model_args}".rstrip(",")
+        write_unshared_task(folder)
+        model = f"pretrained={args.model},dtype={args.dtype},{args.model_args}".rstrip(",")
         for work in args.work:
             task, limit, shots = WORK[work]
             limit = round(limit * args.scale)

@@ -20,7 +20,8 @@ from ce_tasks.stats.intervals import Estimate
 from trainers.enrich import report
 from trainers.enrich.__main__ import parse
 from trainers.enrich.config import EnrichConfig
-from trainers.enrich.run import enrich, open_model
+from trainers.enrich.opening import open_model
+from trainers.enrich.run import enrich
 
 ARMS = {
     "untrained": None,

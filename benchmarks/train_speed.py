@@ -16,13 +16,14 @@ from typing import Any
 import torch
 from datasets import Dataset
 from peft import LoraConfig
-from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, TrainerCallback
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 from ce_tasks.concepts.records import read_concepts
 from trainers.enrich import texts
 from trainers.enrich.config import EnrichConfig
 from trainers.enrich.objective import make_lessons
-from trainers.enrich.run import make_trainer, open_model
+from trainers.enrich.opening import open_model, weights_dtype
+from trainers.enrich.run import make_trainer
 from trainers.enrich.texts import Sense
 
 CONTENDERS = {
@@ -48,10 +49,11 @@ def make_trl_trainer(contender: str, config: EnrichConfig, senses: list[Sense]) 
 
     from ce_runtime.language_model import LanguageModel
 
-    dtype = torch.bfloat16 if config.use_peft and config.bf16 else torch.float32
-    no_dropout = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
-    model = AutoModelForCausalLM.from_pretrained(config.model_name_or_path, dtype=dtype, **no_dropout)
-    lm = LanguageModel.of(model, config.model_name_or_path)
+    architecture = AutoConfig.from_pretrained(config.model_name_or_path)
+    is_gpt2 = architecture.model_type == "gpt2"
+    no_dropout = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0} if is_gpt2 else {}
+    model = AutoModelForCausalLM.from_pretrained(config.model_name_or_path, dtype=weights_dtype(config), **no_dropout)
+    lm = LanguageModel.of(model, AutoTokenizer.from_pretrained(config.model_name_or_path))
     rows = []
     for index, sense in enumerate(senses):
         tokens, mem, ref = make_lessons(lm, sense, with_ref=True)[index % len(texts.FRAMES)]
@@ -70,7 +72,7 @@ def make_trl_trainer(contender: str, config: EnrichConfig, senses: list[Sense]) 
         max_length=None,
         save_strategy="no",
     )
-    lora = LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules="all-linear", fan_in_fan_out=True)
+    lora = LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32, target_modules="all-linear", fan_in_fan_out=is_gpt2)
     return SFTTrainer(
         model,
         settings,
@@ -106,17 +108,13 @@ def time_contender(args: argparse.Namespace, folder: str) -> dict[str, float]:
     }
 
 
-def compare(args: argparse.Namespace, folder: str) -> None:
-    if args.random_xl:
-        with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-            AutoModelForCausalLM.from_config(GPT2Config(n_embd=1600, n_layer=48, n_head=25)).save_pretrained(folder)
-        AutoTokenizer.from_pretrained(args.model).save_pretrained(folder)
+def compare() -> None:
     print("| Tuning | Trainer | Seconds a step | Against ours | First step | Peak GiB |\n|---|---|--:|--:|--:|--:|")
     for tuning, flags in {"Full": [], "LoRA": ["--lora"]}.items():
         results = {}
         for contender, label in CONTENDERS.items():
             command = [sys.executable, __file__, *sys.argv[1:], "--only", contender, *flags]
-            done = subprocess.run([*command, "--model", folder if args.random_xl else args.model], capture_output=True)
+            done = subprocess.run(command, capture_output=True)
             if done.returncode:
                 print(f"| {tuning} | {label} | failed: {done.stderr.decode()[-1500:]!r} |", flush=True)
                 continue
@@ -128,8 +126,7 @@ def compare(args: argparse.Namespace, folder: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="openai-community/gpt2", help="a model of GPT-2's architecture")
-    parser.add_argument("--random_xl", action="store_true", help="GPT2-XL's shape, with the model's tokenizer")
+    parser.add_argument("--model", default="openai-community/gpt2")
     parser.add_argument("--concepts", type=int, default=240)
     parser.add_argument("--batch", type=int, default=8, help="concepts a step")
     parser.add_argument("--only", choices=CONTENDERS, help=argparse.SUPPRESS)
@@ -139,7 +136,7 @@ def main() -> None:
         if args.only:
             print("\n" + json.dumps(time_contender(args, folder)))
         else:
-            compare(args, folder)
+            compare()
 
 
 if __name__ == "__main__":

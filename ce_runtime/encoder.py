@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
+from ce_runtime.devices import side_device
 from ce_runtime.kernels import speed_up
-from ce_runtime.loading import load_model, load_tokenizer
+from ce_runtime.loading import Checkpoint, load_tokenizer
 
 ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _EMBEDDED_TOKENS = 128
@@ -25,14 +26,10 @@ class EncodedBatch(NamedTuple):
     mask: Tensor
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 class Encoder:
     def __init__(self, name: str, device: torch.device) -> None:
         self.tokenizer = load_tokenizer(name)
-        self.model: Any = load_model(name, kind="AutoModel", dtype=torch.float32, attn_implementation="sdpa").to(device)
+        self.model: Any = Checkpoint(name).load("AutoModel", dtype=torch.float32, attn_implementation="sdpa").to(device)
         self.width: int = self.model.config.hidden_size
         speed_up(self.model)
 
@@ -50,7 +47,7 @@ class Encoder:
 
 def embed(texts: Sequence[str]) -> NDArray[np.float32]:
     """Unit vectors, pooled by the mean as the encoder was trained."""
-    encoder = Encoder(ENCODER, default_device())
+    encoder = Encoder(ENCODER, side_device())
     vectors = np.empty((len(texts), encoder.width), dtype=np.float32)
     for rows, states, mask in encoder.batches(texts, _EMBEDDED_TOKENS, "Embedding terms"):
         summed = (states * mask[..., None]).sum(1)

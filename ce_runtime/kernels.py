@@ -1,6 +1,7 @@
 """Faster CPU kernels for linear layers and GPT-2's GELU."""
 
 import math
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -12,15 +13,22 @@ from transformers.pytorch_utils import Conv1D
 from ce_runtime.torch_internals import onednn_product, onednn_works
 
 
-def speed_up(model: Any) -> None:
-    """Give the model our GELU and our matrix product. Its weights and their names stay as they are."""
+def speed_up(model: Any) -> ExitStack:
+    """Give the model our GELU and our matrix product. Its weights and their names stay as they are.
+
+    Closing the result, as a `with` block does, takes them away again.
+    """
+    undo = ExitStack()
     for module in list(model.modules()):
         for attribute, child in module.named_children():
-            if isinstance(child, NewGELUActivation):
+            if type(child) is NewGELUActivation:
                 setattr(module, attribute, _Gelu())
+                undo.callback(setattr, module, attribute, child)
         # accelerate's offloading puts its own `forward` there.
         if type(module) in (nn.Linear, Conv1D) and module.weight.is_cpu and "forward" not in vars(module):
             module.forward = partial(_linear_forward, module)
+            undo.callback(delattr, module, "forward")
+    return undo
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate, chain, takewhile
 from typing import Any, NamedTuple
 
@@ -16,15 +15,16 @@ from ce_runtime import packing
 from ce_runtime.engine.network import Network
 from ce_runtime.engine.scoring import Request, score_any
 from ce_runtime.kernels import speed_up
-from ce_runtime.loading import context_length, load_tokenizer
+from ce_runtime.loading import context_length
 from ce_runtime.packing import Batch, Tokens
-from ce_runtime.transformers_internals import attention_of, keep_4bit_weights_trainable
+from ce_runtime.tokenizing import tokenize_as_lm_eval
+from ce_runtime.transformers_internals import attention_of, plain_decoding
 from ce_tasks.errors import InputError
+from ce_tasks.harness.chat import ChatTemplate
 from ce_tasks.harness.prompting import Layout
 
 _BATCH_TOKENS = 1024
 _SAMPLE_ROWS = 48
-_TEXTS_AT_ONCE = 256
 
 
 class EncodedText(NamedTuple):
@@ -40,7 +40,6 @@ def make_trainable(model: Any) -> None:
     for module in list(model.modules()):
         if isinstance(module, nn.Dropout):
             module.p = 0.0
-        keep_4bit_weights_trainable(module)
         for attribute, value in list(vars(module).items()):
             if "dropout" in attribute and isinstance(value, float):
                 setattr(module, attribute, 0.0)
@@ -56,20 +55,20 @@ class LanguageModel:
     """Whether a batch is packed into one row. If not, it is padded."""
 
     @classmethod
-    def of(cls, model: Any, tokenizer_name: str, chat: bool = False, revision: str | None = None) -> "LanguageModel":
-        tokenizer = load_tokenizer(tokenizer_name, revision)
-        if chat and not tokenizer.chat_template:
-            raise InputError(f"--apply_chat_template: {tokenizer_name} has no chat template")
+    def of(cls, model: Any, tokenizer: Any, chat: bool = False) -> "LanguageModel":
+        chat_template = ChatTemplate.of_tokenizer(tokenizer) if chat else None
         # With FSDP's low-memory loading only the first process has weights. It sends its answer to the others.
         packed = model.device.type != "meta" and packing.packs_exactly(model)
         if not packed:
             logging.getLogger(__name__).warning("This model cannot be packed exactly, so its batches are padded.")
-        chat_template = partial(_apply_chat_template, tokenizer) if chat else None
         return cls(model, tokenizer, Layout(chat_template=chat_template), packed)
 
     def encode(self, texts: Iterable[Sequence[str]]) -> list[EncodedText]:
         """Tokenize texts that are given in parts. As in lm-eval, a part ends where the text up to it would end."""
-        prefixes_by_text = [list(accumulate(parts)) for parts in texts]
+        prefixes_by_text = []
+        for parts in texts:
+            *earlier, whole = accumulate(parts)
+            prefixes_by_text.append([*map(str.rstrip, earlier), whole])  # Space belongs to the part that follows it.
         tokens_of = self._tokenize(chain(*prefixes_by_text))
         limit = context_length(self.model.config, self.tokenizer)
         encoded = []
@@ -81,14 +80,8 @@ class LanguageModel:
         return encoded
 
     def _tokenize(self, texts: Iterable[str]) -> dict[str, list[int]]:
-        distinct = list(dict.fromkeys(texts))
-        add_special_tokens = self.layout.chat_template is None  # A chat template writes its own.
-        tokens_of: dict[str, list[int]] = {}
-        for start in range(0, len(distinct), _TEXTS_AT_ONCE):
-            batch = distinct[start : start + _TEXTS_AT_ONCE]
-            ids = self.tokenizer(batch, add_special_tokens=add_special_tokens, verbose=False)["input_ids"]
-            tokens_of.update(zip(batch, ids, strict=True))
-        return tokens_of
+        first_token = self.tokenizer.bos_token or self.tokenizer.eos_token
+        return tokenize_as_lm_eval(self.tokenizer, texts, first_token)
 
     def openings(self, sentences: Iterable[str], request: str) -> list[list[int]]:
         """The tokens of sentences for the model to go on with. In a chat, each opens the reply to `request`."""
@@ -146,7 +139,8 @@ class LanguageModel:
         for start in tqdm(range(0, len(order), _SAMPLE_ROWS), desc="Sampling", leave=False):
             members = order[start : start + _SAMPLE_ROWS]
             inputs = _pad_left([prompts[member] for member in members], end_tokens[0])
-            output = self.model.generate(**packing.to_device(inputs, self.model.device), generation_config=settings)
+            with plain_decoding(self.model):
+                output = self.model.generate(**packing.to_device(inputs, self.model.device), generation_config=settings)
             continuations = output[:, inputs["input_ids"].shape[1] :].tolist()
             for member, tokens in zip(members, continuations, strict=True):
                 result[member] = list(takewhile(lambda token: token not in end_tokens, tokens))
@@ -186,12 +180,3 @@ def _pad_left(prompts: Sequence[Tokens], pad_token: int) -> dict[str, Tensor]:
         rows.append([pad_token] * padding + list(prompt))
         masks.append([0] * padding + [1] * len(prompt))
     return {"input_ids": torch.tensor(rows), "attention_mask": torch.tensor(masks)}
-
-
-def _apply_chat_template(tokenizer: Any, messages: list[dict[str, str]], add_generation_prompt: bool) -> Any:
-    return tokenizer.apply_chat_template(
-        messages,
-        tokenize=False,
-        add_generation_prompt=add_generation_prompt,
-        continue_final_message=not add_generation_prompt,
-    )

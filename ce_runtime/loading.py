@@ -1,54 +1,113 @@
-"""The one place where models, tokenizers and adapters are loaded, and where an adapter is merged."""
+"""The one place where models and tokenizers are loaded, with their adapters."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
+import torch
 import transformers
+from transformers.utils import cached_file, find_adapter_config_file
 
-from ce_tasks.errors import InputError
+from ce_runtime import adapters
+from ce_runtime.transformers_internals import keep_4bit_weights_trainable
+from ce_tasks.errors import InputError, explaining_failure
+
+CAUSAL = "AutoModelForCausalLM"
+_TEXT_AND_VISION = "AutoModelForImageTextToText"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A base model, perhaps with an adapter. Each is a hub name or a folder."""
+
+    base: str
+    adapter: str | None = None
+    revision: str | None = None
+    adapter_revision: str | None = None
+
+    @classmethod
+    def find(cls, name: str, adapter: str | None = None, revision: str | None = None) -> "Checkpoint":
+        """If `name` is itself an adapter, the base model is the one that its config names."""
+        if not _is_adapter(name, revision):
+            return cls(name, adapter, revision)
+        if adapter:
+            raise InputError(f"{name} is an adapter, so {adapter} cannot go on top of it. Merge the first one")
+        config = adapters.load_adapter_config(name, revision)
+        base = config.base_model_name_or_path
+        if not base or _is_adapter(base, config.revision):
+            raise InputError(f"{name} is an adapter that names no whole model as its base. Give that model, and peft=")
+        return cls(base, name, config.revision, revision)
+
+    @property
+    def tokenizer_source(self) -> tuple[str, str | None]:
+        """The name and revision. An adapter's own tokenizer may have more tokens, or another chat template."""
+        if self.adapter and _has_tokenizer(self.adapter, self.adapter_revision):
+            return self.adapter, self.adapter_revision
+        return self.base, self.revision
+
+    def config(self) -> Any:
+        return load_config(self.base, self.revision)
+
+    def tokenizer(self) -> Any:
+        """For a causal model."""
+        tokenizer = load_tokenizer(*self.tokenizer_source)
+        append_no_end_token(tokenizer)
+        return tokenizer
+
+    def model_class(self, config: Any, kind: str = CAUSAL) -> Any:
+        """`kind` names a class of transformers. An adapter needs the class whose layers have the names that it uses."""
+        is_text_and_vision = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        if kind == CAUSAL and is_text_and_vision and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            kind = _TEXT_AND_VISION
+        kinds = [kind]
+        if self.adapter and kind != CAUSAL:
+            kinds += [CAUSAL, *(config.architectures or ())]
+        if self.adapter and is_text_and_vision:
+            kinds.append(_TEXT_AND_VISION)
+        classes = [getattr(transformers, name) for name in dict.fromkeys(kinds) if hasattr(transformers, name)]
+        if not self.adapter or len(classes) == 1:
+            return classes[0]
+        return adapters.best_fitting_class(classes, config, self.adapter, self.adapter_revision)
+
+    def load(self, kind: str = CAUSAL, trainable: bool = False, **arguments: Any) -> Any:
+        """The model, in peft's wrapper if it has an adapter. `arguments` go to the base model's `from_pretrained`."""
+        model_class = self.model_class(self.config(), kind)
+        with explaining_failure(f"the model {self.base}"):
+            model = model_class.from_pretrained(self.base, revision=self.revision, **arguments)
+        return self.complete(model, None, trainable, needs_logits=kind == CAUSAL)
+
+    def complete(self, model: Any, tokenizer: Any, trainable: bool = False, needs_logits: bool = True) -> Any:
+        """Give the loaded base model its adapter, if there is one."""
+        for module in model.modules():
+            keep_4bit_weights_trainable(module)
+        if not self.adapter:
+            return model
+        tokens = len(load_tokenizer(*self.tokenizer_source) if tokenizer is None else tokenizer)
+        return adapters.apply_adapter(model, self.adapter, self.adapter_revision, tokens, trainable, needs_logits)
 
 
 def load_config(name: str, revision: str | None = None) -> Any:
-    with _explaining_failure(f"the model {name}"):
+    with explaining_failure(f"the model {name}"):
         return transformers.AutoConfig.from_pretrained(name, revision=revision)
 
 
 def load_tokenizer(name: str, revision: str | None = None) -> Any:
-    with _explaining_failure(f"the tokenizer of {name}"):
+    with explaining_failure(f"the tokenizer of {name}"):
         return transformers.AutoTokenizer.from_pretrained(name, revision=revision)
 
 
-def load_model(name: str, revision: str | None = None, kind: str = "AutoModelForCausalLM", **arguments: Any) -> Any:
-    """`kind` names a class of transformers, and `arguments` go to its `from_pretrained`."""
-    with _explaining_failure(f"the model {name}"):
-        return getattr(transformers, kind).from_pretrained(name, revision=revision, **arguments)
+def append_no_end_token(tokenizer: Any) -> None:
+    """A tokenizer that was saved from fine-tuning may end every text, and a context must be open to go on."""
+    if tokenizer.encode("a")[-1] == tokenizer.eos_token_id:
+        tokenizer.add_bos_token = tokenizer.encode("a")[0] == tokenizer.bos_token_id
+        tokenizer.add_eos_token = False
 
 
-def load_adapter_config(adapter: str) -> Any:
-    from peft import PeftConfig
-
-    if not Path(adapter, "adapter_config.json").is_file():
-        raise InputError(f"{adapter} is not an adapter's folder: it has no adapter_config.json")
-    return PeftConfig.from_pretrained(adapter)
-
-
-def apply_adapter(model: Any, adapter: str, revision: str | None = None, **arguments: Any) -> Any:
-    """Wrap the model in peft's adapter. This also changes the given model's layers in place."""
-    from peft import PeftModel
-
-    with _explaining_failure(f"the adapter {adapter}"):
-        adapted = PeftModel.from_pretrained(model, adapter, revision=revision, **arguments)
-    _require_applied(adapted, adapter, revision)
-    return adapted
-
-
-def save_merged(base: str, adapter: str, folder: Path, revision: str | None = None, **arguments: Any) -> None:
-    """Save the base model with the adapter merged into it, and its tokenizer. `arguments` are the base model's."""
-    adapted = apply_adapter(load_model(base, revision, **arguments), adapter, torch_device="cpu")
-    adapted.merge_and_unload().save_pretrained(folder)
-    load_tokenizer(base, revision).save_pretrained(folder)
+def quantisation(dtype: torch.dtype, **settings: Any) -> Any:
+    """bitsandbytes' config. Four bits are NF4 and compute in `dtype`, as in QLoRA, unless the settings differ."""
+    if not find_spec("bitsandbytes"):
+        raise InputError("4-bit and 8-bit weights need bitsandbytes. In a clone, run: pip install '.[qlora]'")
+    return transformers.BitsAndBytesConfig(**{"bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": dtype} | settings)
 
 
 def context_length(config: Any, tokenizer: Any) -> int:
@@ -64,22 +123,15 @@ def tokenizer_and_length(model: str, tokenizer: str | None = None) -> tuple[Any,
     return loaded, context_length(load_config(model), loaded)
 
 
-def _require_applied(model: Any, adapter: str, revision: str | None) -> None:
-    """peft only warns of an adapter that does not match, and the base model is then scored under its name."""
-    from peft import get_peft_model_state_dict, load_peft_weights
-
-    saved = load_peft_weights(adapter, device="cpu", revision=revision).keys()
-    needed = get_peft_model_state_dict(model, save_embedding_layers=False).keys()
-    unused = {name for name in saved - needed if "lora_" in name}
-    if mismatched := (needed - saved) | unused:
-        raise InputError(
-            f"The adapter {adapter} does not fit the model: {len(mismatched)} weights differ, as {min(mismatched)}"
-        )
-
-
-@contextmanager
-def _explaining_failure(subject: str) -> Iterator[None]:
+def _is_adapter(name: str, revision: str | None) -> bool:
     try:
-        yield
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot load {subject}: {error}") from None
+        return find_adapter_config_file(name, revision=revision) is not None
+    except (OSError, ValueError):  # Loading it as a model will say what is wrong.
+        return False
+
+
+def _has_tokenizer(name: str, revision: str | None) -> bool:
+    try:
+        return cached_file(name, "tokenizer_config.json", revision=revision) is not None
+    except OSError:
+        return False

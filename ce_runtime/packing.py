@@ -165,7 +165,7 @@ def _attention(
 ) -> tuple[Tensor, None]:
     """SDPA on the mask's diagonal blocks alone. On a GPU, one call for the full mask is faster than many."""
     sdpa = stock_sdpa()
-    if len(blocks) < 2 or query.is_cuda:
+    if len(blocks) < 2 or not query.is_cpu:
         with sdpa_kernel(KERNELS):
             return sdpa(module, query, key, value, mask, **kwargs)[0], None
     queries, keys, values = (states.split(list(blocks), dim=2) for states in (query, key, value))

@@ -1,11 +1,15 @@
 """All that leans on torch's insides. Each use is tried once, and falls back on torch's public functions."""
 
 import logging
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils import collect_env
+
+from ce_tasks.errors import UnsupportedVersion
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +39,17 @@ def onednn_works(dtype: torch.dtype) -> bool:
         cause = str(error)
     _log.warning(f"This torch's oneDNN operator cannot be used, so matrix products may be slower: {cause}")
     return False
+
+
+def forward_hooks(module: torch.nn.Module) -> list[Callable[..., Any]]:
+    """All that run before or after the module's forward pass. torch has no public way to list them."""
+    everywhere = torch.nn.modules.module
+    try:
+        tables = [module._forward_pre_hooks, module._forward_hooks]
+        tables += [everywhere._global_forward_pre_hooks, everywhere._global_forward_hooks]
+    except AttributeError as error:
+        raise UnsupportedVersion("torch", torch.__version__, f"its hooks cannot be listed ({error})") from None
+    return [hook for table in tables for hook in table.values()]
 
 
 def report_environment_once() -> None:

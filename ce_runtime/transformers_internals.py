@@ -46,6 +46,25 @@ def changed_generation_settings(config: GenerationConfig) -> set[str]:
     return {name for name, value in config.to_diff_dict().items() if value != defaults.get(name)}
 
 
+@contextmanager
+def plain_decoding(model: Any) -> Iterator[None]:
+    """Within this, only the special tokens are left of the model's generation_config.json.
+
+    A caller cannot override all the rest: the file's max_new_tokens wins over the max_length that lm-eval passes.
+    """
+    settings = vars(model.generation_config)
+    before = dict(settings)
+    kept = ("_token_id", "use_cache", "cache_implementation", "cache_config", "transformers_version")
+    for name, unset in vars(GenerationConfig()).items():
+        if name.startswith("forced_") or not (name.startswith("_") or name.endswith(kept)):
+            settings[name] = unset
+    try:
+        yield
+    finally:
+        settings.clear()
+        settings.update(before)
+
+
 def forbid_data_parallel(arguments: Any) -> None:
     """Have Trainer use one GPU a process. Its DataParallel would cut a packed row to pieces."""
     arguments._n_gpu = min(arguments.n_gpu, 1)

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,15 @@ def exit_status(program: str, work: Callable[[], int | None], *others: type[Exce
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+@contextmanager
+def explaining_failure(subject: str) -> Iterator[None]:
+    """For a library's loading of a model, which fails in these ways on a wrong name or folder."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot load {subject}: {error}") from None
 
 
 def refuse(subject: object, problems: Sequence[str]) -> None:

@@ -24,11 +24,13 @@ def _score(args: argparse.Namespace) -> None:
 
 
 def _generate(args: argparse.Namespace) -> None:
+    from ce_runtime.devices import using_device
     from lm_eval_concepts.commands.generate.command import generate
     from lm_eval_concepts.commands.generate.recipe import Recipe
 
     recipe = Recipe(**{field.name: getattr(args, field.name) for field in fields(Recipe)})
-    generate(args.terms, args.output, recipe, args.overwrite)
+    with using_device(args.device or recipe.back_end()[1].get("device")):
+        generate(args.terms, args.output, recipe, args.overwrite)
 
 
 def _check(args: argparse.Namespace) -> None:
@@ -103,6 +105,7 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--language", choices=["en", "zh", "mixed"], default="en", help="of the pool and the prompt")
     generate.add_argument("--format", choices=FORMATS, default="quintuple", help="what the language model writes")
     generate.add_argument("--constrained", action="store_true", help="decode under a grammar of the pool's parts")
+    generate.add_argument("--device", help="for every network (default: the machine's accelerator, if it has one)")
     generate.set_defaults(run=_generate)
     for command in (check, score, generate):
         command.add_argument("--encoding", help="of a text file that is not UTF-8, such as gbk or windows-1252")

@@ -20,6 +20,11 @@ def error(status, message="it failed", headers=None, **details):
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"data": [{"id": "m", "owned_by": self.server.owner}]}).encode())
+
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with self.server.lock:
@@ -41,6 +46,7 @@ def loopback_api():
     """Set `reply` to a function from a request to (status, body, headers). `asked` has the requests."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        server.owner = "openai"
         server.asked, server.lock = [], threading.Lock()
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server

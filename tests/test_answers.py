@@ -9,6 +9,7 @@ from conftest import Scripted, evaluate
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ce_tasks.concepts.records import read_concepts
 from ce_tasks.errors import InputError
 from ce_tasks.harness import yesno
 from ce_tasks.sememe import cues, kdml, metrics
@@ -242,7 +243,9 @@ def test_thinking_that_the_template_opened(tiny_gpt2):
         return evaluate(model, "conceptenrich_gen", {"pretrained": tiny_gpt2}, limit=1, apply_chat_template=True)[0]
 
     assert run("No.</think>Yes")["f1"] == run("Yes", "</think>")["f1"] == 2 / 3
-    for text, end in [("Yes, I think", None), ("Yes" + " hm" * 63, "</think>")]:
+    assert run("Yes" + " hm" * 511, "</think>")["answered"] == 0  # More room would not end a loop.
+    wandering = " ".join(concept.explanation for concept in read_concepts()[:30])
+    for text, end in [("Yes, I think", None), (f"Yes. {wandering}", "</think>")]:
         with pytest.raises(InputError, match="Raise max_gen_toks"):
             run(text, end)
 

@@ -64,7 +64,7 @@ def test_the_stock_path_applies_it_too(tmp_path, jsonl):
     }
     quick = answers(model, "sememe_quintuple", **settings)
     engine_tokens = model.network.tokens_run
-    model.fast = False
+    model.model.register_forward_hook(lambda *_: None)
     assert answers(model, "sememe_quintuple", **settings) == quick and all("<0," in one for one in quick)
     assert model.network.tokens_run == engine_tokens > 0
 

@@ -27,7 +27,8 @@ from ce_tasks.harness.prompting import Layout
 from trainers.enrich import distillation, texts
 from trainers.enrich.__main__ import RECIPES, main, parse
 from trainers.enrich.folder import RunFolder
-from trainers.enrich.run import enrich, make_trainer, open_model
+from trainers.enrich.opening import open_model
+from trainers.enrich.run import enrich, make_trainer
 from trainers.enrich.texts import Sense
 from trainers.enrich.trainer import EnrichTrainer
 
@@ -467,7 +468,7 @@ def test_qlora_learns_and_merges(flags, device):
 @pytest.mark.parametrize("more", [DISTILL, "--use_peft"])
 def test_a_cuda_graph_equals_plain_steps(flags, train, architecture, more):
     config = parse(flags("--cuda_graph", architecture, device=""))
-    assert config.bf16 and make_trainer(open_model(config), config, SENSES)._fixed
+    assert config.bf16 == (architecture != "gpt2") and make_trainer(open_model(config), config, SENSES)._graph_sizes
     more += f" {SGD} --bf16 false"
     assert_same(train(f"{more} --cuda_graph", architecture, device=""), train(more, architecture, "plain", device=""))
 

@@ -24,7 +24,7 @@ from ce_adapters.hf import FastHF
 from ce_runtime.engine.decoding import draft_by_lookup
 from ce_runtime.engine.scoring import Request, score
 from ce_runtime.language_model import LanguageModel, make_trainable
-from ce_runtime.loading import load_model
+from ce_runtime.loading import Checkpoint
 from ce_tasks.errors import InputError
 
 STORY = "A stream is a small river. A stream is also a flow of video. A cloud is a mass of drops in the sky. "
@@ -147,9 +147,11 @@ def test_what_cannot_be_shortened_takes_the_stock_path_with_one_line(tiny, notes
     assert bool(ce_hf.network.tokens_run) == ("window" in reason)
 
 
-def test_the_trial_finds_what_the_config_does_not_say(tiny, notes):
+def test_the_trial_finds_what_the_config_does_not_say(tiny, notes, monkeypatch):
+    monkeypatch.setattr("ce_runtime.engine.network.foreign_code", lambda model: None)
+
     def recurrent_model():
-        model = load_model(tiny("llama"))
+        model = Checkpoint(tiny("llama")).load()
         model.model.layers[0].mlp.register_forward_hook(lambda module, inputs, output: output.cumsum(1))
         return model
 
@@ -171,9 +173,9 @@ def test_the_trainers_loglikelihoods_equal_hf(tiny, monkeypatch, architecture, u
         return score(*arguments)
 
     monkeypatch.setattr("ce_runtime.engine.scoring.score", recording_score)
-    model = load_model(tiny(architecture))
+    model = Checkpoint(tiny(architecture)).load()
     make_trainable(model)
-    logprobs, token_count = LanguageModel.of(model, tiny(architecture)).loglikelihoods(pairs)
+    logprobs, token_count = LanguageModel.of(model, stock.tokenizer).loglikelihoods(pairs)
     assert logprobs == pytest.approx(expected, abs=1e-4)
     assert token_count == sum(len(stock._encode_pair(*pair)[1]) for pair in pairs)
     assert bool(engine_calls) == uses_engine
@@ -275,7 +277,8 @@ def test_a_guess_copies_from_the_longest_match_and_follows_a_loop():
     assert draft_by_lookup([1, 2, 3], 9) == draft_by_lookup([1, 1], 0) == []
 
 
-def test_it_backs_off_when_memory_runs_out(tiny):
+def test_it_backs_off_when_memory_runs_out(tiny, monkeypatch):
+    monkeypatch.setattr("ce_runtime.engine.network.foreign_code", lambda model: None)
     stock, ce_hf = both(tiny("llama"))
 
     def scarce(module, inputs):

@@ -14,7 +14,7 @@ from transformers.pytorch_utils import Conv1D
 from ce_runtime import kernels, packing, torch_internals, transformers_internals
 from ce_runtime.engine import attention
 from ce_runtime.engine.network import Network
-from ce_runtime.loading import load_model
+from ce_runtime.loading import Checkpoint
 from ce_tasks.errors import UnsupportedVersion
 
 ONEDNN_OPERATOR = "mkldnn::_linear_pointwise"
@@ -143,7 +143,7 @@ def test_the_environment_report_is_made_once_and_may_be_missing(monkeypatch):
 
 
 def test_the_attention_function_is_restored_even_after_an_error(tiny_gpt2):
-    config = load_model(tiny_gpt2, attn_implementation="eager").config
+    config = Checkpoint(tiny_gpt2).load(attn_implementation="eager").config
     assert transformers_internals.attention_of(config) == "eager"
     with pytest.raises(KeyboardInterrupt), transformers_internals.using_attention(config, "sdpa"):
         assert transformers_internals.attention_of(config) == "sdpa"
@@ -158,11 +158,11 @@ def test_an_unknown_attention_function_rules_out_packing():
 
 
 def test_the_engine_is_refused_if_switching_attention_has_no_effect(tiny_gpt2, monkeypatch):
-    network = Network(load_model(tiny_gpt2), torch.device("cpu"))
+    network = Network(Checkpoint(tiny_gpt2).load(), torch.device("cpu"))
     assert network.obstacle() is None
     switch = transformers_internals.using_attention
     monkeypatch.setattr("ce_runtime.engine.network.using_attention", lambda _, name: switch(SimpleNamespace(), name))
-    assert network.obstacle() == "a trial gave other logits"
+    assert Network(network.model, network.device).obstacle() == "a trial gave other logits"
 
 
 def test_only_packed_attention_gets_a_mask():

@@ -18,8 +18,9 @@ from lm_eval.utils import simple_parse_args_string
 from tiny import save_adapter, save_tiny
 from transformers import AutoModelForCausalLM
 
-from ce_adapters import lora
+from ce_adapters import vllm_settings
 from ce_adapters.presets import PRESETS
+from ce_runtime.loading import Checkpoint
 from ce_tasks.errors import InputError
 from lm_eval_concepts.cli import main
 from trainers.enrich.__main__ import RECIPES, parse
@@ -99,10 +100,10 @@ def test_a_recipe_trains_the_model_that_its_preset_serves(name, tmp_path):
 def test_rank_and_layers_are_read_from_the_adapter(tmp_path):
     base = save_tiny("llama", tmp_path / "base")
     config = peft.LoraConfig(r=24, target_modules=r".*\.(q_proj|down_proj)")
-    settings = lora.engine_settings(save_adapter(base, tmp_path / "adapter", config))
+    settings = vllm_settings.lora_settings(Checkpoint(base, save_adapter(base, tmp_path / "adapter", config)))
     assert settings == {"max_lora_rank": 32, "lora_target_modules": ["down_proj", "qkv_proj"]}
     with pytest.raises(InputError, match="has no adapter_config"):
-        lora.engine_settings(base)
+        vllm_settings.lora_settings(Checkpoint(base, base))
 
 
 def test_an_adapter_that_vllm_cannot_apply_is_merged(tmp_path):
@@ -110,8 +111,9 @@ def test_an_adapter_that_vllm_cannot_apply_is_merged(tmp_path):
     folders = set()
     for seed in (0, 1):
         adapter = save_adapter(base, tmp_path / "adapter", seed=seed)
-        assert lora.engine_settings(adapter) is None
-        folders.add(folder := lora.merged(base, adapter))
+        served = vllm_settings.prepare(Checkpoint(base, adapter))
+        assert (served.adapter, served.dtype) == (None, "float32")
+        folders.add(folder := served.model)
         adapted = peft.PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), adapter)
         logits = [
             model(torch.arange(9)[None]).logits for model in (AutoModelForCausalLM.from_pretrained(folder), adapted)

@@ -8,29 +8,12 @@ from lm_eval.api.instance import Instance
 from lm_eval.api.model import TemplateLM
 from tqdm import tqdm
 
-T = TypeVar("T")
+from ce_runtime.tokenizing import tokenize_as_lm_eval
+
 R = TypeVar("R")
 
 TokenRequest = tuple[tuple[str, str] | None, list[int], list[int]]
 """lm-eval's: the key for --use_cache, the context and the continuation."""
-
-_TEXTS_AT_ONCE = 256
-"""Bounds memory, since the tokenizer's output is many times the size of the ids in it."""
-
-
-def route_requests(
-    requests: Sequence[T],
-    can_be_fast: Callable[[T], bool],
-    fast_path: Callable[[list[T]], Any],
-    stock_path: Callable[[list[T]], Any],
-) -> list[Any]:
-    """Answer each request by one of two functions, and return the answers in the requests' order."""
-    is_fast = [can_be_fast(request) for request in requests]
-    fast_requests = [request for request, fast in zip(requests, is_fast, strict=True) if fast]
-    stock_requests = [request for request, fast in zip(requests, is_fast, strict=True) if not fast]
-    fast_answers = iter(fast_path(fast_requests) if fast_requests else ())
-    stock_answers = iter(stock_path(stock_requests) if stock_requests else ())
-    return [next(fast_answers) if fast else next(stock_answers) for fast in is_fast]
 
 
 class Batching(TemplateLM):
@@ -73,18 +56,9 @@ class Batching(TemplateLM):
     def pretokenized(self, texts: Iterable[str]) -> Iterator[None]:
         """Tokenize the texts in batches, and have `tok_encode` look them up."""
         bos = None if self.prefix_token_id is None else self.tokenizer.decode(self.prefix_token_id)
-        by_special_tokens: dict[bool, list[str]] = {True: [], False: []}
-        for text in filter(None, dict.fromkeys(texts)):
-            has_bos = bos is not None and text.startswith(bos)
-            wants_bos = self.add_bos_token is None or bool(self.add_bos_token)
-            by_special_tokens[wants_bos and not has_bos].append(text)
-        self._encoded = {}
+        wants_bos = self.add_bos_token is None or bool(self.add_bos_token)
+        self._encoded = tokenize_as_lm_eval(self.tokenizer, filter(None, texts), bos, wants_bos)
         try:
-            for add_special_tokens, group in by_special_tokens.items():
-                for start in range(0, len(group), _TEXTS_AT_ONCE):
-                    batch = group[start : start + _TEXTS_AT_ONCE]
-                    ids = self.tokenizer(batch, add_special_tokens=add_special_tokens).input_ids
-                    self._encoded.update(zip(batch, ids, strict=True))
             yield
         finally:
             self._encoded = None

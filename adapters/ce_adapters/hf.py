@@ -1,8 +1,8 @@
 """ce-hf: lm-eval's `hf` on our engine. Tokenizing, truncating and cutting answers stay lm-eval's."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from enum import Enum, auto
 from functools import partial, wraps
 from typing import Any
@@ -18,16 +18,18 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 from transformers import RepetitionPenaltyLogitsProcessor
 
-from ce_adapters.batching import Batching, TokenRequest, route_requests
+from ce_adapters.batching import Batching, TokenRequest
+from ce_adapters.hf_loading import CheckpointLM, left_as_it_is
 from ce_runtime.engine import constraint
 from ce_runtime.engine.decoding import Choose, Job, decode
 from ce_runtime.engine.network import Network
 from ce_runtime.engine.scoring import Request, score
 from ce_runtime.kernels import speed_up
-from ce_runtime.loading import apply_adapter
+from ce_runtime.precision import float32_logits
 from ce_runtime.transformers_internals import changed_generation_settings
 from ce_tasks.harness.cache_owner import OwnsCache
 from ce_tasks.harness.lm_eval_internals import require_methods
+from ce_tasks.harness.routing import route_requests
 
 _PROMPTS_AT_ONCE = 1024
 _WINDOWS_AT_ONCE = 64
@@ -51,43 +53,52 @@ class _Decoder(Enum):
     """Our greedy decoding."""
 
 
-class FastHF(Batching, OwnsCache, HFLM):
+class FastHF(Batching, OwnsCache, CheckpointLM):
     @wraps(HFLM.__init__, assigned=())  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        require_methods(HFLM, "_create_model", "_loglikelihood_tokens", "_model_generate")
+        require_methods(HFLM, "_loglikelihood_tokens", "_model_call", "_model_generate")
         super().__init__(*args, **kwargs)
         self.network = Network(self.model, torch.device(self.device), self.mixed_precision_dtype)
+        self._is_split = bool(kwargs.get("tp_plan"))
         self._stock_batch_size = self.batch_size
         self._warned_of: set[str] = set()
         self._decoder = _Decoder.STOCK
         """Which one `_model_generate` uses. lm-eval calls that method, so this cannot be an argument."""
         self._progress: Any = None
         self._new_matcher: Any = None
+        with left_as_it_is(self.model):
+            self._choose_path()
+
+    def _choose_path(self) -> None:
         if self.backend != "causal":
             obstacle: str | None = "it is an encoder-decoder"
-        elif kwargs.get("tp_plan"):
+        elif self._is_split:
             obstacle = "it is split by tp_plan"
         else:
             obstacle = self.network.obstacle()
         self.fast = obstacle is None
-        if self.fast:
-            speed_up(self.model)
-        else:
+        if obstacle:
             self._warn_of_stock_path(f"this model, because {obstacle}")
 
-    def _create_model(self, pretrained: str, *, peft: str | None = None, **arguments: Any) -> None:
-        """lm-eval loads the base model, since ce-hf takes all of its arguments. Our loader applies the adapter."""
-        if not peft or arguments.get("delta"):
-            super()._create_model(pretrained, peft=peft, **arguments)
-            return
-        super()._create_model(pretrained, **arguments)
-        if self.model.config.get_text_config().vocab_size != len(self.tokenizer):  # As `hf` does, for added tokens.
-            self.model.resize_token_embeddings(len(self.tokenizer))
-        self._model = apply_adapter(self.model, peft, arguments.get("revision"))
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """The caller may edit the model between calls, so the path is chosen for each, and our changes are undone."""
+        with left_as_it_is(self.model):
+            self._choose_path()
+            with speed_up(self.model) if self.fast else nullcontext():
+                yield
+
+    def loglikelihood(self, requests: list[Instance], disable_tqdm: bool = False) -> Any:
+        with self._running():
+            return super().loglikelihood(requests, disable_tqdm)
 
     def loglikelihood_rolling(self, requests: list[Instance], disable_tqdm: bool = False) -> Any:
-        with self._batch_size(_WINDOWS_AT_ONCE if self.fast else self._stock_batch_size):
+        with self._running(), self._batch_size(_WINDOWS_AT_ONCE if self.fast else self._stock_batch_size):
             return super().loglikelihood_rolling(requests, disable_tqdm)
+
+    def _model_call(self, *args: Any, **kwargs: Any) -> Any:
+        with float32_logits(self.model):
+            return super()._model_call(*args, **kwargs)
 
     def _loglikelihood_tokens(
         self, requests: Sequence[TokenRequest], disable_tqdm: bool = False, override_bs: int | None = None
@@ -121,12 +132,12 @@ class FastHF(Batching, OwnsCache, HFLM):
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> Any:
         stock = partial(super().generate_until, disable_tqdm=disable_tqdm)
-        if not self.fast:
-            return stock(requests)
-
-        unsupported = changed_generation_settings(self.model.generation_config) - _MODEL_SETTINGS
-        by_engine = partial(self._generate_until_by_engine, disable_tqdm=disable_tqdm)
-        return route_requests(requests, partial(self._engine_can_decode, unsupported), by_engine, stock)
+        with self._running():
+            if not self.fast:
+                return stock(requests)
+            unsupported = changed_generation_settings(self.model.generation_config) - _MODEL_SETTINGS
+            by_engine = partial(self._generate_until_by_engine, disable_tqdm=disable_tqdm)
+            return route_requests(requests, partial(self._engine_can_decode, unsupported), by_engine, stock)
 
     def _generate_until_by_engine(self, requests: list[Instance], disable_tqdm: bool) -> list[str]:
         """lm-eval prepares each chunk as one batch, and hands it to `_model_generate`."""
@@ -194,11 +205,9 @@ class FastHF(Batching, OwnsCache, HFLM):
 
     def _token_chooser(self, grammar: str | None, penalty: float) -> Choose | None:
         """None for plain greedy decoding, which the engine does for all sequences at once."""
-        if grammar:
-            return partial(_choose_with_penalty, penalty, partial(constraint.choose, self._new_matcher(grammar)))
-        if penalty != 1:
-            return partial(_choose_with_penalty, penalty, _likeliest)
-        return None
+        if not grammar and penalty == 1:
+            return None
+        return partial(_choose, penalty, self._new_matcher(grammar) if grammar else None)
 
     def _end_tokens(self) -> set[int]:
         return set(np.atleast_1d(self.model.generation_config.eos_token_id).tolist()) - {None}
@@ -240,12 +249,9 @@ def _has_stopped(end_tokens: set[int], stop_criteria: Any, answer: list[int]) ->
     return False
 
 
-def _choose_with_penalty(penalty: float, pick: Callable[[Tensor], int], tokens: list[int], logits: Tensor) -> int:
+def _choose(penalty: float, matcher: Any, tokens: list[int], logits: Tensor, likeliest: int) -> int:
     if penalty != 1:
         penalise = RepetitionPenaltyLogitsProcessor(penalty)
         logits = penalise(torch.tensor([tokens], device=logits.device), logits[None].float())[0]
-    return pick(logits)
-
-
-def _likeliest(logits: Tensor) -> int:
-    return int(logits.argmax())
+        likeliest = int(logits.argmax())
+    return likeliest if matcher is None else constraint.choose(matcher, logits, likeliest)

@@ -8,6 +8,7 @@ from lm_eval.api.instance import Instance
 
 from ce_adapters.arguments import refuse_unknown
 from ce_adapters.promptless import Promptless
+from ce_runtime.devices import using_device
 from ce_tasks.errors import refuse
 from ce_tasks.sememe.formats import FORMATS
 from ce_tasks.sememe.records import Entry
@@ -21,11 +22,13 @@ class TreeModel(Promptless):
     BENCHMARKS = ("sememe",)
     reads_examples = False
 
-    def __init__(self, pretrained: str | None = None, **others: Any) -> None:
+    def __init__(self, pretrained: str | None = None, device: str | None = None, **others: Any) -> None:
         """By default, a model is trained on each task's own pool."""
         super().__init__()
         refuse_unknown(self.NAME, others, type(self))
-        self._model = TDGM.load(Path(pretrained, FILE).expanduser()) if pretrained else None
+        self._requested_device = device
+        with using_device(device):
+            self._model = TDGM.load(Path(pretrained, FILE).expanduser()) if pretrained else None
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
         ids_by_source = defaultdict(list)
@@ -48,7 +51,8 @@ class TreeModel(Promptless):
         terms = {term.id: term for term in glossary.terms}
         entries = [Entry(**terms[term_id].model_dump()) for term_id in term_ids]  # Without their trees.
         if self._model is None:
-            return store.analyse(entries, glossary.pool(), source.language)
+            with using_device(self._requested_device):
+                return store.analyse(entries, glossary.pool(), source.language)
         problems = [f"it was trained on {entry.term!r}" for entry in entries if self._model.trained_on(entry)]
         if self._model.language != source.language:
             problems.insert(0, f"it was trained with language={self._model.language}")

@@ -11,10 +11,13 @@ from vllm import SamplingParams
 from vllm.platforms import current_platform
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, StructuredOutputsParams
 
-from ce_adapters import lora
-from ce_adapters.batching import Batching, TokenRequest, route_requests
+from ce_adapters.batching import Batching, TokenRequest
+from ce_adapters.vllm_settings import FLOAT32_LOGITS, prepare, require_room_on_gpus
+from ce_runtime.loading import Checkpoint, append_no_end_token
+from ce_tasks.errors import InputError
 from ce_tasks.harness.cache_owner import OwnsCache
 from ce_tasks.harness.lm_eval_internals import require_methods
+from ce_tasks.harness.routing import route_requests
 
 _BLOCK = 32
 """vLLM caches whole blocks, so a request runs up to this many shared tokens again."""
@@ -30,14 +33,23 @@ class FastVLLM(Batching, OwnsCache, VLLM):
     def __init__(self, pretrained: str, peft: str | None = None, **arguments: Any) -> None:
         """`peft` is another name for `lora_local_path`. vLLM batches by itself, so `batch_size` is ignored."""
         require_methods(VLLM, "_loglikelihood_tokens", "_model_generate", "modify_gen_kwargs")
-        if adapter := arguments.pop("lora_local_path", None) or peft:
-            if settings := lora.engine_settings(adapter):
-                arguments = settings | arguments | {"lora_local_path": adapter}
-            else:
-                pretrained = lora.merged(pretrained, adapter, arguments.pop("revision", None))
+        adapter = arguments.pop("lora_local_path", None) or peft
+        served = prepare(Checkpoint.find(pretrained, adapter, arguments.pop("revision", None)))
+        if arguments.get("dtype", "auto") == "auto":
+            arguments["dtype"] = served.dtype
+        if not arguments.get("tokenizer"):
+            arguments["tokenizer"] = served.tokenizer
+            arguments.setdefault("tokenizer_revision", served.tokenizer_revision)
+        arguments["hf_overrides"] = FLOAT32_LOGITS | arguments.get("hf_overrides", {})
+        arguments = served.lora_settings | arguments | {"lora_local_path": served.adapter, "revision": served.revision}
+        if not (arguments.get("quantization") or arguments.get("cpu_offload_gb")):
+            gpus = int(arguments.get("tensor_parallel_size", 1)) * int(arguments.get("pipeline_parallel_size", 1))
+            require_room_on_gpus(served, arguments["dtype"], gpus)
+        _require_first_device(arguments.pop("device", None))
         if current_platform.is_cpu():
             arguments.setdefault("block_size", _BLOCK)  # Its own 128 is more than most of our prompts share.
-        super().__init__(pretrained, **arguments | {"batch_size": "auto"})
+        super().__init__(served.model, **arguments | {"batch_size": "auto"})
+        append_no_end_token(self.tokenizer)
         if self.data_parallel_size > 1:
             self.requests_at_once = None  # lm-eval starts the replicas anew for every call.
 
@@ -97,6 +109,12 @@ class FastVLLM(Batching, OwnsCache, VLLM):
                 logprobs[prediction] = completion.logprobs[0][token].logprob
                 is_greedy[prediction] = completion.token_ids[0] == token
         return logprobs, is_greedy
+
+
+def _require_first_device(requested: object) -> None:
+    """lm-eval's default, cuda:0, reaches every back end."""
+    if requested not in (None, "cuda", "cuda:0", current_platform.device_type):
+        raise InputError(f"vLLM cannot be moved to --device {requested}. Choose its GPUs with CUDA_VISIBLE_DEVICES")
 
 
 def _predictions(context: list[int], continuation: list[int]) -> list[_Prediction]:

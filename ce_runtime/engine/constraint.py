@@ -26,9 +26,9 @@ def matcher_factory(tokenizer: Any, width: int, end_tokens: set[int]) -> Callabl
     return lambda grammar: compiled(grammar).deep_copy()
 
 
-def choose(matcher: LLMatcher, logits: Tensor) -> int:
+def choose(matcher: LLMatcher, logits: Tensor, likeliest: int) -> int:
     """The likeliest allowed token. It is mostly the likeliest of all, which is checked without making a mask."""
-    token = int(logits.argmax())
+    token = likeliest
     if matcher.is_stopped() or not matcher.validate_tokens([token]):
         allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)[: len(logits)]
         token = int(logits.masked_fill(allowed.to(logits.device) == 0, -torch.inf).argmax())
@@ -50,7 +50,7 @@ def logits_processor(
     def process(_: Tensor, logits: Tensor) -> Tensor:
         if not matchers:  # The batch's size is first known here.
             matchers.extend(new_matcher() for _ in logits)
-        tokens = [choose(matcher, row) for matcher, row in zip(matchers, logits, strict=True)]
+        tokens = list(map(choose, matchers, logits, logits.argmax(-1).tolist()))
         chosen = torch.tensor(tokens, device=logits.device)[:, None]
         return torch.full_like(logits, -torch.inf).scatter(1, chosen, 0)
 

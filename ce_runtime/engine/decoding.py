@@ -15,8 +15,8 @@ from ce_runtime.packing import shared_length
 _MAX_SLOTS = 256
 _MAX_DRAFT = 24
 
-Choose = Callable[[list[int], Tensor], int]
-"""The next token, given the tokens so far and the logits."""
+Choose = Callable[[list[int], Tensor, int], int]
+"""The next token, given the tokens so far, the logits, and the likeliest token, which saves a read from the device."""
 
 
 @dataclass
@@ -113,7 +113,7 @@ class _Scheduler:
 def decode(network: Network, jobs: Sequence[Job], on_finish: Callable[[], object] = lambda: None) -> None:
     """Fill in each job's answer. Prompts are read in the same passes that extend the other jobs' answers."""
     places = max(len(job.prompt) + job.limit for job in jobs)
-    slots = max(1, min(network.cache_tokens // places, len(jobs), _MAX_SLOTS))
+    slots = max(1, min(network.affordable_cache_tokens() // places, len(jobs), _MAX_SLOTS))
     memory = Memory(slots, places, cleared=network.pads)
     scheduler = _Scheduler(jobs, slots)
     while scheduler.waiting or scheduler.running:
@@ -162,7 +162,7 @@ def _advance(sequence: _Running, draft: Sequence[int], logits: Tensor, likeliest
     job = sequence.job
     for row, drafted in enumerate([*draft, None]):
         sequence.cached = len(sequence.tokens)
-        token = job.choose(sequence.tokens, logits[row]) if job.choose else likeliest[row]
+        token = job.choose(sequence.tokens, logits[row], likeliest[row]) if job.choose else likeliest[row]
         sequence.tokens.append(token)
         job.answer.append(token)
         if len(job.answer) >= job.limit or job.stops(job.answer):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
@@ -13,6 +14,7 @@ from ce_runtime.engine import head
 from ce_runtime.engine.attention import Memory, Span, Step
 from ce_runtime.engine.network import Network
 from ce_runtime.packing import Tokens, prefix_trees
+from ce_runtime.precision import float32_logits
 
 _REQUESTS_AT_ONCE = 2048
 
@@ -40,7 +42,8 @@ def score_any(network: Network, requests: Sequence[Request]) -> list[tuple[float
 @torch.no_grad()
 def _score_without_engine(network: Network, request: Request) -> tuple[float, bool]:
     inputs, targets = torch.tensor([request.inputs], device=network.device), torch.tensor(request.targets)
-    logits = network.model(inputs, use_cache=False).logits[0, -len(targets) :]
+    with float32_logits(network.model):
+        logits = network.model(inputs, use_cache=False).logits[0, -len(targets) :]
     logprobs, greedy = head.from_logits(logits, torch.arange(len(targets)), targets, torch.float32)
     return float(logprobs.cpu().double().sum()), bool(greedy.all())
 
@@ -77,13 +80,15 @@ def score(
         logits_at, rows = (nodes[in_step] - start).unique(return_inverse=True)
         # The states and logits get no name, so that they are freed before the next step.
         if from_states:
-            logprobs[in_step], greedy[in_step] = head.from_states(
+            found = head.from_states(
                 network.head, network.states(step, logits_at, positions[new_nodes]), rows, targets[in_step]
             )
         else:
-            logprobs[in_step], greedy[in_step] = head.from_logits(
-                network.logits(step, logits_at, positions[new_nodes]), rows, targets[in_step], dtype
-            )
+            with float32_logits(network.model):
+                found = head.from_logits(
+                    network.logits(step, logits_at, positions[new_nodes]), rows, targets[in_step], dtype
+                )
+        logprobs[in_step], greedy[in_step] = (values.cpu() for values in found)
 
         still_needed = (last_descendant[cached_nodes] >= stop).nonzero()[:, 0]
         memory.keep(still_needed)
@@ -96,11 +101,14 @@ def score(
 
 def _targets_by_node(requests: Sequence[Request], paths: dict[tuple[int, ...], list[int]]) -> Tensor:
     """Three rows, sorted by the first: the node that predicts each target, the target, and its request's index."""
-    columns = []
-    for index, request in enumerate(requests):
-        nodes = paths[tuple(request.inputs)][-len(request.targets) :]
-        columns += [(node, target, index) for node, target in zip(nodes, request.targets, strict=True)]
-    return torch.tensor(sorted(columns)).T.contiguous()
+    nodes: list[int] = []
+    targets: list[int] = []
+    for request in requests:
+        nodes += paths[tuple(request.inputs)][-len(request.targets) :]
+        targets += request.targets
+    indices = np.repeat(np.arange(len(requests)), [len(request.targets) for request in requests])
+    columns = np.stack([np.array(nodes), np.array(targets), indices]).astype(np.int64)
+    return torch.from_numpy(np.ascontiguousarray(columns[:, columns[0].argsort(kind="stable")]))
 
 
 def _even_step_sizes(node_costs: Tensor, step_cost: int) -> list[int]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from lm_eval.models.utils import normalize_gen_kwargs
 
 from ce_tasks.errors import InputError, suggestion
+from ce_tasks.harness.fixed_settings import decoding_defaults
 from ce_tasks.harness.prompting import Layout, Window, prompt_text
 from ce_tasks.harness.thinking import opens_thinking, without_thinking
 
@@ -18,7 +19,10 @@ ROOM_TO_THINK = "room_to_think"
 _LIMITS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
 _NO_STOP = "<|endoftext|>"
 """Some APIs refuse an empty list of stop strings."""
+_THINKING_TOKENS = 4096
 _LOOP_BYTES = 200
+_LOOP_TAIL = 1000
+"""Long thinking compresses well even when it gets somewhere, so only this many last characters count."""
 _LOOP_COMPRESSION = 3
 """Prose of a few hundred tokens compresses to about half."""
 
@@ -65,11 +69,14 @@ class Generation:
         for name in given.keys() - {*_LIMITS}:
             if get_close_matches(name, _LIMITS, cutoff=0.85):  # A server would ignore it.
                 raise InputError(f"--gen_kwargs: {name} is not a setting.{suggestion(name, _LIMITS)}")
+        if _thinks(model, layout):
+            room = max(room, min(room + _THINKING_TOKENS, (window.length or 2 * _THINKING_TOKENS) // 2))
         models_own = getattr(model, "stated_limit", None)
         is_stated = models_own or any(given.get(name) is not None for name in _LIMITS)
+        given = {**decoding_defaults(model), **given}
         try:
             # The second pass sets the temperature of greedy decoding, which the first may only have chosen.
-            settings = dict(normalize_gen_kwargs(normalize_gen_kwargs(dict(given), models_own or room)))
+            settings = dict(normalize_gen_kwargs(normalize_gen_kwargs(given, models_own or room)))
         except (ValueError, TypeError) as error:
             raise InputError(f"--gen_kwargs: {error}") from None
         limit = settings["max_gen_toks"]
@@ -105,7 +112,8 @@ class Generation:
         else:
             began = opens_thinking(prompt_text(prompt))
         text, unfinished = without_thinking(raw, began)
-        needs_room = unfinished or (cut and self.cut_means_no_room and not repeats_itself(text))
+        ran_out = unfinished or (cut and self.cut_means_no_room)
+        needs_room = ran_out and not repeats_itself(raw[-_LOOP_TAIL:] if unfinished else text)
         return Output(text, cut or unfinished, needs_room)
 
     def require_room(self, subject: str, unanswered: int, items: int) -> None:
@@ -116,6 +124,15 @@ class Generation:
     def _fills(self, text: str, tokens: int) -> bool:
         encodable = text.encode(errors="replace").decode()  # Tokenizers raise on a lone surrogate.
         return self.window.encode is not None and not self.window.fits(encodable, tokens - 1)
+
+
+def _thinks(model: Any, layout: Layout) -> bool:
+    """Whether a model that is run here says that it reasons first. A chat API finds the room that it needs."""
+    if getattr(model, "tells_cuts", False) or getattr(model, "enable_thinking", None) is False:
+        return False
+    if getattr(model, "think_end_token", None):
+        return True
+    return layout.chat_template is not None and opens_thinking(prompt_text(layout.ask("Hello", "")))
 
 
 def count_cuts(outputs: Sequence[Output], answered: Sequence[bool]) -> Cuts:

@@ -37,6 +37,14 @@ class Evaluation:
     """All tasks of the run, once they are loaded."""
     seed: int = 0
     """The first of --seed."""
+    requested_device: object = None
+
+    @property
+    def device(self) -> object:
+        """Where the model is, if it is in this process, and else what --device or the model's arguments ask for."""
+        if transformers_model_of(self.model) is not None:
+            return self.model.device
+        return (self.model_arguments or {}).get("device") or self.requested_device
 
 
 def current_evaluation() -> Evaluation:
@@ -57,15 +65,16 @@ def current_evaluation() -> Evaluation:
     try:
         model = (frames.get("evaluate") or frames["simple_evaluate"])["lm"]
         tasks = tuple(frames["evaluate"]["eval_tasks"].values()) if "evaluate" in frames else ()
-        outer = frames.get("simple_evaluate", {"model_args": None, "metadata": None, "random_seed": 0})
+        outer = frames.get("simple_evaluate", {"model_args": None, "metadata": None, "random_seed": 0, "device": None})
         arguments, metadata, seed = outer["model_args"], outer["metadata"], outer["random_seed"] or 0
+        device = outer["device"]
     except KeyError as error:
         raise _unsupported(f"its evaluator has no {error}") from None
     if isinstance(arguments, str):
         arguments = simple_parse_args_string(arguments)
     if isinstance(model, CachingLM):
-        return Evaluation(model.lm, arguments, metadata, model.dbdict, tasks, seed)
-    return Evaluation(model, arguments, metadata, None, tasks, seed)
+        return Evaluation(model.lm, arguments, metadata, model.dbdict, tasks, seed, device)
+    return Evaluation(model, arguments, metadata, None, tasks, seed, device)
 
 
 def with_standard_errors(metrics: Iterable[str]) -> dict[str, tuple[str, str]]:
@@ -110,6 +119,37 @@ def _require_batches_by_stop_string() -> None:
     collator = Collator(requests, sort_fn=lambda _: 0, group_by="gen_kwargs", group_fn=lambda request: request[1])
     if len(list(collator.get_batched(n=2))) != 2:
         raise _unsupported("it would decode requests under one another's grammar")
+
+
+def transformers_model_of(back_end: Any) -> Any:
+    """The model that `hf` or a back end built on it runs, or None for any other back end."""
+    model = getattr(back_end, "model", None) if _descends_from(back_end, "HFLM") else None
+    return model if hasattr(model, "generation_config") and hasattr(model, "modules") else None
+
+
+def is_completions_server(back_end: Any) -> bool:
+    """Whether it is `local-completions` itself. The back ends for OpenAI's own API descend from that."""
+    return type(back_end).__name__ == "LocalCompletionsAPI"
+
+
+def template_arguments(back_end: Any) -> dict[str, Any] | None:
+    """The variables with which a stock back end applies its tokenizer's chat template. None if it does otherwise."""
+    owner = getattr(getattr(back_end, "apply_chat_template", None), "__qualname__", "").partition(".")[0]
+    if owner == "TemplateAPI":
+        return {} if back_end.tokenizer_backend == "huggingface" and back_end.tokenized_requests else None
+    if owner not in ("HFLM", "VLLM"):
+        return None
+    arguments = dict(back_end.chat_template_args)
+    if back_end.enable_thinking is not None:
+        arguments["enable_thinking"] = back_end.enable_thinking
+    if getattr(back_end, "hf_chat_template", None):
+        arguments["chat_template"] = back_end.hf_chat_template
+    return arguments
+
+
+def _descends_from(back_end: Any, name: str) -> bool:
+    """By name, since the class's module would import torch."""
+    return any(kind.__name__ == name for kind in type(back_end).__mro__)
 
 
 def require_methods(back_end: type, *names: str) -> None:

@@ -6,7 +6,9 @@ from typing import Any
 
 FUNCTIONS = {
     "embed": "ce_runtime.encoder:embed",
+    "float32_logits": "ce_runtime.precision:float32_logits",
     "neighbours": "trainers.tdgm.store:analyse",
+    "plain_decoding": "ce_runtime.transformers_internals:plain_decoding",
     "tokenizer_and_length": "ce_runtime.loading:tokenizer_and_length",
     "weights_in_memory_hash": "ce_runtime.checksums:weights_in_memory_hash",
 }

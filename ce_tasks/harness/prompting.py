@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, cycle
+from itertools import chain
 from typing import Any
 
+from ce_tasks.harness.chat import ChatTemplate
 from ce_tasks.harness.model_functions import model_function
 
 WINDOW_ARGUMENTS = ("pretrained", "tokenizer", "max_length", "max_model_len")
@@ -18,8 +19,10 @@ class Layout:
     """lm-eval's --system_instruction, --apply_chat_template and --fewshot_as_multiturn."""
 
     system: str | None = None
-    chat_template: Callable[..., Any] | None = None
+    chat_template: ChatTemplate | None = None
     multiturn: bool = False
+    may_think: bool = False
+    """Whether the model writes its reply. If not, a question ends where the answer stands, past any thinking."""
 
     def ask(self, question: str, cue: str, preamble: str = "", shots: Sequence[tuple[str, str]] = ()) -> Any:
         """The prompt for a question, after the preamble and the few-shot (question, answer) pairs.
@@ -36,17 +39,17 @@ class Layout:
 
     def begin(self, sentence: str, request: str) -> Any:
         """A sentence for the model to go on with. In a chat it opens the reply to `request`."""
-        return self._format_chat([request, sentence]) if self.chat_template else self._format_text(sentence)
+        if self.chat_template:
+            return self.chat_template.to_answer(self.system, [request], sentence)
+        return self._format_text(sentence)
 
     def _format_text(self, text: str) -> str:
         return f"{self.system}\n\n{text}" if self.system else text
 
     def _format_chat(self, turns: list[str]) -> Any:
-        """The turns alternate, and the user's is first. If the assistant's is last, the model continues it."""
         assert self.chat_template
-        messages = [{"role": "system", "content": self.system}] if self.system else []
-        messages += [{"role": role, "content": text} for role, text in zip(cycle(["user", "assistant"]), turns)]
-        return self.chat_template(messages, add_generation_prompt=messages[-1]["role"] == "user")
+        render = self.chat_template.to_write if self.may_think else self.chat_template.to_answer
+        return render(self.system, turns)
 
 
 @dataclass(frozen=True)

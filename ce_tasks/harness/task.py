@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import datasets
-from lm_eval.api.instance import Instance
 from lm_eval.api.task import ConfigurableTask
 
 from ce_tasks.errors import InputError
 from ce_tasks.harness import yesno
 from ce_tasks.harness.benchmark import Benchmark, Doc, Statistic
 from ce_tasks.harness.cache_owner import claim_for_stock_model
+from ce_tasks.harness.chat import ChatTemplate
+from ce_tasks.harness.fixed_settings import TaskRequest, fix_settings, require_open_contexts
 from ce_tasks.harness.generation import Cuts, Generation, Output
 from ce_tasks.harness.lm_eval_internals import current_evaluation, with_standard_errors
 from ce_tasks.harness.options import Options, refuse_unused
@@ -147,7 +148,15 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
         if evaluation.cache is not None:
             claim_for_stock_model(evaluation.cache, evaluation.model, evaluation.model_arguments)
         self.model = evaluation.model
-        layout = Layout(system_instruction, chat_template, fewshot_as_multiturn)
+        fix_settings(self.model)
+        require_open_contexts(self.model)
+        if not self.written and getattr(self.model, "enable_thinking", None):
+            raise InputError(
+                f"{self.config.task} scores the answer with no thinking before it. Leave out enable_thinking=True, "
+                "or use a task that asks for text"
+            )
+        template = ChatTemplate.of_back_end(self.model, chat_template) if chat_template else None
+        layout = Layout(system_instruction, template, fewshot_as_multiturn, may_think=self.written)
         window = Window.find(self.metadata.values, self.model)
         if self.written:
             self.generation = self.plan_generation(layout, window)
@@ -161,7 +170,7 @@ class PooledTask(ConfigurableTask, Generic[OptionsT]):
             self._prompts[id(doc)] = [prompt for prompt, _ in requests]
             origin = (self.config.task, doc_id, self.config.repeats)
             self._instances += [
-                Instance(self.OUTPUT_TYPE, doc, arguments, at, origin) for at, arguments in enumerate(requests)
+                TaskRequest(self.OUTPUT_TYPE, doc, arguments, at, origin) for at, arguments in enumerate(requests)
             ]
 
     def plan_generation(self, layout: Layout, window: Window) -> Generation:

@@ -36,5 +36,22 @@ def without_thinking(output: str, began_in_prompt: bool = False) -> Said:
 
 def opens_thinking(prompt: str) -> bool:
     """Whether a prompt ends inside thinking, as DeepSeek-R1's template does."""
-    tail = prompt[-100:].rstrip()
-    return any(found.end() == len(tail) for found in _START.finditer(tail))
+    return bool(_final_match(_START, prompt.rstrip().removesuffix("<|message|>")))
+
+
+def ends_thinking(prompt: str) -> bool:
+    return bool(_final_match(_END, prompt))
+
+
+def closing_tag(prompt: str) -> str | None:
+    """What ends the thinking that the prompt ends in, if that is known."""
+    opening = _final_match(_START, prompt)
+    if not opening or "channel" in opening:
+        return None
+    closing = opening.replace("begin_of", "end_of").replace("START", "END")
+    return closing if closing != opening else f"{opening[0]}/{opening[1:]}"
+
+
+def _final_match(pattern: re.Pattern[str], text: str) -> str | None:
+    tail = text[-100:].rstrip()
+    return next((found[0] for found in pattern.finditer(tail) if found.end() == len(tail)), None)

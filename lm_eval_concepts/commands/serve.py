@@ -12,11 +12,15 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ce_adapters.presets import HostedModel, OpenModel, command, preset
 from ce_tasks.errors import InputError
+
+if TYPE_CHECKING:
+    from ce_adapters.vllm_settings import Served
 
 HOST = "127.0.0.1"
 _ENVIRONMENT = {"VLLM_HOST_IP": HOST, "VLLM_NO_USAGE_STATS": "1"}
@@ -40,13 +44,20 @@ def serve(name: str, model: str | None, adapter: str | None, port: int, flags: S
     _require_free_port(port)
     if adapter and not model:
         _require_base(chosen.model, adapter)
+    # These import torch, for which a hosted preset need not wait.
+    from ce_adapters import vllm_settings
+    from ce_runtime.loading import Checkpoint
+
     served_name = f"{name}+{Path(adapter).resolve().name}" if adapter else chosen.model
-    model_flags = _make_model_flags(chosen, adapter, served_name)
+    served = vllm_settings.prepare(Checkpoint.find(chosen.model, adapter))
+    if not flags and find_spec("vllm"):
+        vllm_settings.require_room_on_gpus(served, served.dtype, gpus=1)
+    model_flags = [*served.flags(served_name), "--max-model-len", str(chosen.max_length)]
     with _run_until_interrupted(
         [program, "serve", *model_flags, *flags, "--host", HOST, "--port", str(port)]
     ) as server:
         card = _wait_until_ready(server, port, served_name)
-        _print_local_command(chosen, served_name, port, card["max_model_len"])
+        _print_local_command(chosen, served, served_name, port, card["max_model_len"])
         raise InputError(f"vLLM stopped with status {server.wait()}")
 
 
@@ -56,14 +67,14 @@ def _print_hosted_command(name: str, chosen: HostedModel) -> None:
     print(command("ce-api", arguments, chat=True, tasks="conceptenrich_gen,sememe_quintuple"))
 
 
-def _print_local_command(chosen: OpenModel, served_name: str, port: int, max_length: int) -> None:
+def _print_local_command(chosen: OpenModel, served: "Served", served_name: str, port: int, max_length: int) -> None:
     arguments = {
         "model": served_name,
         "base_url": f"http://{HOST}:{port}/v1/completions",
-        "tokenizer": chosen.model,
+        "tokenizer": served.tokenizer,
         "tokenizer_backend": "huggingface",
         "max_length": max_length,
-        "add_bos_token": not chosen.chat,  # As hf does. A chat template writes its own.
+        "add_bos_token": not (chosen.chat and served.template_writes_bos()),  # As hf decides for each text.
         "num_concurrent": 32,
     }
     print("The server is ready, and Ctrl-C stops it. Run:", file=sys.stderr)
@@ -81,25 +92,9 @@ def _wait_until_ready(server: "subprocess.Popen[bytes]", port: int, served_name:
     return card
 
 
-def _make_model_flags(chosen: OpenModel, adapter: str | None, served_name: str) -> list[str]:
-    """The model and its flags for `vllm serve`. An adapter that vLLM cannot apply is merged into its base."""
-    length = ["--max-model-len", str(chosen.max_length)]
-    if not adapter:
-        return [chosen.model, *length, "--served-model-name", served_name]
-    from ce_adapters import lora
-
-    if not (settings := lora.engine_settings(adapter)):
-        return [lora.merged(chosen.model, adapter), *length, "--served-model-name", served_name]
-    return [
-        *(chosen.model, *length, "--enable-lora", "--max-lora-rank", str(settings["max_lora_rank"])),
-        *("--lora-target-modules", *settings["lora_target_modules"]),
-        *("--lora-modules", json.dumps({"name": served_name, "path": str(Path(adapter).resolve())})),
-    ]
-
-
 def _require_base(model: str, adapter: str) -> None:
     """An adapter fits any model of its base's shape, and means nothing on the others."""
-    from ce_runtime.loading import load_adapter_config
+    from ce_runtime.adapters import load_adapter_config
 
     base = load_adapter_config(adapter).base_model_name_or_path
     if base and base.split("/")[-1].lower() != model.split("/")[-1].lower():

@@ -1,5 +1,7 @@
 """The settings of a run: ours, on top of transformers' TrainingArguments."""
 
+import math
+import os
 import re
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
@@ -9,6 +11,8 @@ import torch
 from transformers import TrainingArguments, get_scheduler
 from transformers.integrations import get_reporting_integration_callbacks
 
+from ce_runtime.loading import Checkpoint
+from ce_runtime.precision import needs_float32
 from ce_runtime.transformers_internals import forbid_data_parallel
 from ce_tasks.errors import InputError, refuse
 from trainers.settings import option
@@ -31,12 +35,13 @@ _ABOVE_ZERO = (
     *("distill_weight", "lora_r", "lora_alpha", "learning_rate", "num_train_epochs", "per_device_train_batch_size"),
     "gradient_accumulation_steps",
 )
+_CONCEPTS_PER_BATCH = 2
 _OPTIMIZERS_WITHOUT_BETAS = ("sgd", "adagrad", "adafactor", "rmsprop")
 
 
 @dataclass
 class EnrichConfig(TrainingArguments):
-    model_name_or_path: str = option("", "The model to teach: a hub name or a folder.")
+    model_name_or_path: str = option("", "The model or adapter to teach: a hub name or a folder.")
     model_revision: str = option("main", "Its branch, tag or commit on the hub.")
     concepts: str | None = option(None, "A file of concepts. By default, the bundled ones.")
     encoding: str | None = option(None, "That file's, if it is text and not UTF-8, such as gbk or windows-1252.")
@@ -58,9 +63,9 @@ class EnrichConfig(TrainingArguments):
     overwrite_output_dir: bool = option(False, "Replace the run that the output folder holds.")
 
     learning_rate: float | None = option(None, "By default 1e-4, and ten times that with --use_peft.")
-    bf16: bool | None = option(None, "Mixed precision. By default, on where CUDA supports it.")
+    bf16: bool | None = option(None, "Mixed precision. By default, on where CUDA supports it, but not for GPT-2.")
     num_train_epochs: float = option(None, "Passes over the concepts. By default 1, and 3 with distillation.")
-    per_device_train_batch_size: int = option(2, "Concepts in a device's batch.")
+    per_device_train_batch_size: int = option(None, "Concepts in a device's batch. By default 2 over all devices.")
     adam_beta1: float = option(0.5, "Low, since one step's concepts say little about the next one's.")
     warmup_steps: float = option(0.1, "Warm-up steps or, below 1, their share of all steps.")
     logging_steps: float = option(10, "Steps between log entries.")
@@ -71,9 +76,9 @@ class EnrichConfig(TrainingArguments):
 
     def __post_init__(self) -> None:
         idle = self._idle_flags()
-        for name, usual in self._defaults().items():
-            if getattr(self, name) is None:
-                setattr(self, name, usual)
+        self._left_open = {name for name in self._defaults() if getattr(self, name) is None}
+        for name in self._left_open:
+            setattr(self, name, self._defaults()[name])
         checks = {
             "--model_name_or_path is required": not self.model_name_or_path,
             "--output_dir is required": not self.output_dir,
@@ -87,13 +92,31 @@ class EnrichConfig(TrainingArguments):
         }
         refuse("These settings cannot be trained", [problem for problem, found in checks.items() if found] + idle)
         if self.bf16 is None:
-            on_cuda = torch.cuda.is_available() and not self.use_cpu
-            self.bf16 = on_cuda and torch.cuda.is_bf16_supported(including_emulation=False) and not self.fp16
+            self.bf16 = self._suits_bf16()
         super().__post_init__()
+        if "per_device_train_batch_size" in self._left_open:
+            self.per_device_train_batch_size = math.ceil(_CONCEPTS_PER_BATCH / self.world_size)
+        if self.load_in_4bit and self.shards_model:
+            raise InputError("FSDP cannot shard 4-bit weights. Leave out one of the two")
         forbid_data_parallel(self)  # Several GPUs are used through `accelerate launch`.
         if self.cuda_graph and self.device.type != "cuda":
             raise InputError("--cuda_graph needs a CUDA device")
         self._try_schedule_and_trackers()
+
+    def _suits_bf16(self) -> bool:
+        if self.fp16 or self.use_cpu or not torch.cuda.is_available():
+            return False
+        architecture = Checkpoint.find(self.model_name_or_path, revision=self.model_revision).config()
+        return torch.cuda.is_bf16_supported(including_emulation=False) and not needs_float32(architecture)
+
+    def continue_adapter(self, adapter: Any) -> None:
+        """Take the settings of the adapter that is trained further, whose shape no flag can change."""
+        given = sorted({"lora_r", "lora_alpha"} - self._left_open)
+        if self.lora_target_modules:
+            given.append("lora_target_modules")
+        refuse(f"{self.model_name_or_path} is an adapter", [f"--{name} cannot change it" for name in given])
+        self.lora_r = getattr(adapter, "r", self.lora_r)
+        self.lora_alpha = getattr(adapter, "lora_alpha", self.lora_alpha)
 
     def _try_schedule_and_trackers(self) -> None:
         """Trainer would find these mistakes only after the frozen model's work, and with a traceback."""
@@ -113,6 +136,7 @@ class EnrichConfig(TrainingArguments):
         return {
             "alpha": 1.0 if self.objective == "mem" else 0.5,
             "distill_weight": 10.0,
+            "per_device_train_batch_size": _CONCEPTS_PER_BATCH,
             "lora_r": 16,
             "lora_alpha": 32,
             "learning_rate": 1e-3 if self.use_peft else 1e-4,
@@ -159,7 +183,16 @@ class EnrichConfig(TrainingArguments):
 
     @property
     def concepts_per_step(self) -> int:
-        return int(self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size)
+        """By default the same for any number of processes, since fewer and larger steps learn less."""
+        per_batch = self.per_device_train_batch_size * self.world_size
+        if "per_device_train_batch_size" in self._left_open:
+            per_batch = _CONCEPTS_PER_BATCH
+        return int(per_batch * self.gradient_accumulation_steps)
+
+    @property
+    def shards_model(self) -> bool:
+        """Whether FSDP is on, by Trainer's flag or by `accelerate launch`."""
+        return bool(self.fsdp) or os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
 
     def deciding(self) -> dict[str, Any]:
         """The settings that decide the weights. A run resumes under any values of the others."""

@@ -149,6 +149,7 @@ def _anchors(frozen: LanguageModel, count: int, seed: int) -> list[Demonstration
 
 def logit_metric(head: Tensor) -> Tensor:
     """The square root of the covariance of the output layer's rows."""
-    values, vectors = torch.linalg.eigh(torch.cov(head.detach().float().T, correction=0).double())
+    covariance = torch.cov(head.detach().cpu().float().T, correction=0)  # Apple's GPUs have no float64.
+    values, vectors = torch.linalg.eigh(covariance.double())
     metric: Tensor = vectors * values.clamp(min=0).sqrt()
-    return metric.float().cpu()
+    return metric.float()

@@ -137,7 +137,8 @@ class RunFolder:
             for name in names
             if stored.get(name) != given.get(name)
         ]
-        if record.get("base_model", base_model)["sha256"] != base_model["sha256"]:
+        trained_on = record.get("base_model", base_model)
+        if any(trained_on.get(name) != base_model.get(name) for name in ("sha256", "adapter_sha256")):
             differences.append(f"it was trained on other weights than those of {given['model_name_or_path']} are now")
         return differences
 

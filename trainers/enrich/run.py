@@ -1,7 +1,6 @@
 """One run, from its settings to a saved and measured model."""
 
 import copy
-import gc
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -13,12 +12,14 @@ from typing import Any
 import jsonlines
 import torch
 from accelerate.utils import broadcast_object_list
-from peft import LoraConfig, get_peft_model
-from transformers import BitsAndBytesConfig, set_seed
+from accelerate.utils.memory import clear_device_cache
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import set_seed
 from transformers.pytorch_utils import Conv1D
 
-from ce_runtime.language_model import LanguageModel, make_trainable
-from ce_runtime.loading import apply_adapter, load_model, save_merged
+from ce_runtime.devices import using_device
+from ce_runtime.language_model import LanguageModel
+from ce_runtime.merging import save_merged
 from ce_tasks.concepts.records import Concept, in_split, read_concepts, taught_key
 from ce_tasks.errors import InputError, refuse
 from ce_tasks.files.atomic import draft_for
@@ -30,6 +31,7 @@ from trainers.enrich.checkpoints import is_whole, last_whole_checkpoint
 from trainers.enrich.config import EnrichConfig
 from trainers.enrich.folder import TEACHING, RunFolder
 from trainers.enrich.objective import Objective
+from trainers.enrich.opening import find_checkpoint, open_model, require_room_to_train, settle_with_model, weights_dtype
 from trainers.enrich.texts import Sense
 from trainers.enrich.trainer import EnrichTrainer
 
@@ -42,12 +44,15 @@ def enrich(config: EnrichConfig) -> dict[str, Any]:
     senses = [Sense.of(concept) for concept in concepts]
     if config.objective != "mem":
         explanations.check(senses, config.explanations)
-    if Path(config.model_name_or_path).resolve().is_relative_to(Path(config.output_dir).resolve()):
+    inputs = (config.model_name_or_path, find_checkpoint(config).base)
+    if any(Path(name).resolve().is_relative_to(Path(config.output_dir).resolve()) for name in inputs):
         raise InputError("The output folder holds the base model. Choose another --output_dir")
+    settle_with_model(config)
     settings = config.deciding() | {"data_sha256": fingerprint([astuple(sense) for sense in senses])}
     output = RunFolder(config.output_dir)
     first = config.process_index == 0
     with ExitStack() as stack:
+        stack.enter_context(using_device(config.device))
         place = None
         if first:
             stack.enter_context(output.lock())
@@ -63,15 +68,24 @@ def enrich(config: EnrichConfig) -> dict[str, Any]:
 
 
 def _base_model(config: EnrichConfig) -> dict[str, Any]:
-    name = config.model_name_or_path
-    return {"sha256": weights_hash(name, config.model_revision), "is_folder": Path(name).is_dir()}
+    checkpoint = find_checkpoint(config)
+    facts = {"sha256": weights_hash(checkpoint.base, checkpoint.revision), "is_folder": Path(checkpoint.base).is_dir()}
+    if checkpoint.adapter:
+        facts["adapter_sha256"] = weights_hash(checkpoint.adapter, checkpoint.adapter_revision)
+    return facts
 
 
 def _train(config: EnrichConfig, folder: RunFolder, concepts: list[Concept], senses: list[Sense]) -> None:
     first = config.process_index == 0
-    lm = open_model(config)
+    require_room_to_train(config)
+    if config.shards_model:
+        if first:
+            _run_frozen(open_model(config), config, folder, concepts, senses)
+            clear_device_cache(garbage_collection=True)
+        _from_first(None)
+    lm = open_model(config, to_shard=config.shards_model)
     _require_targets(lm.model, config.lora_target_modules or [])
-    if first:
+    if first and not config.shards_model:
         _run_frozen(lm, config, folder, concepts, senses)
     lm.packed = _from_first(lm.packed)
     trainer = make_trainer(lm, config, *_read_prepared(folder, senses))
@@ -84,7 +98,7 @@ def _train(config: EnrichConfig, folder: RunFolder, concepts: list[Concept], sen
         taught = [taught_key(one.concept, one.new_definition) for one in concepts]
         folder.note(log=trainer.state.log_history, concepts=taught)
         del trained, weights, lm, trainer
-        gc.collect()
+        clear_device_cache(garbage_collection=True)
         _finish(config, folder, concepts)
 
 
@@ -101,32 +115,12 @@ def _require_targets(model: Any, targets: Sequence[str]) -> None:
     )
 
 
-def open_model(config: EnrichConfig, trained: bool = False) -> LanguageModel:
-    """The base model or, from the output folder, the trained one."""
-    arguments: dict[str, Any] = {"dtype": _dtype(config)}
-    saved_as_adapter = trained and config.use_peft and not config.merge
-    saved_as_model = trained and not saved_as_adapter
-    if config.load_in_4bit and not saved_as_model:
-        arguments["device_map"] = {"": config.device}
-        arguments["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=arguments["dtype"]
-        )
-    name = config.output_dir if saved_as_model else config.model_name_or_path
-    model = load_model(name, config.model_revision, **arguments)
-    make_trainable(model)
-    if config.process_index == 0:
-        model.to(config.device)
-    if saved_as_adapter:
-        model = apply_adapter(model, config.output_dir)
-    return LanguageModel.of(model, name, config.apply_chat_template, revision=config.model_revision)
-
-
 def make_trainer(
     lm: LanguageModel, config: EnrichConfig, senses: Sequence[Sense], teaching: distillation.Teaching | None = None
 ) -> EnrichTrainer:
     set_seed(config.seed)
     model = lm.model
-    if config.use_peft:
+    if config.use_peft and not isinstance(model, PeftModel):
         targets = config.lora_target_modules
         lora = LoraConfig(
             task_type="CAUSAL_LM",
@@ -139,14 +133,11 @@ def make_trainer(
             model = get_peft_model(model, lora)
         except ValueError as error:  # Such as a target that is a block, and not a layer.
             raise InputError(f"--lora_target_modules: {' '.join(str(error).split())[:300]}") from None
+    if teaching and "lm_head" in (config.lora_target_modules or ()):
+        raise InputError("Distillation keeps the output layer frozen. Take lm_head out of --lora_target_modules")
     if teaching:  # Hidden states stand for logits only while the output layer stays as it is.
         model.get_output_embeddings().requires_grad_(False)
     return EnrichTrainer(model, config, Objective(lm, senses, config.objective != "mem", teaching))
-
-
-def _dtype(config: EnrichConfig) -> torch.dtype:
-    """Weights that are trained stay in float32, where small updates are not rounded away."""
-    return torch.bfloat16 if config.use_peft and config.bf16 else torch.float32
 
 
 def _from_first(value: Any) -> Any:
@@ -171,7 +162,7 @@ def _run_frozen(
         make = explanations.shuffled if config.explanations == "shuffled" else partial(explanations.generated, lm)
         rows = zip(senses, make(senses, config.seed), strict=True)
         lines = "".join(json.dumps({"concept": sense.word, "explanation": text}) + "\n" for sense, text in rows)
-        folder.publish(lambda stage: (stage / _EXPLANATIONS).write_text(lines))
+        folder.publish(lambda stage: (stage / _EXPLANATIONS).write_text(lines, encoding="utf-8"))
     if config.distills and not is_whole(folder.path / TEACHING):
         folder.publish(lambda stage: torch.save(distillation.teach(lm, senses, config.seed), stage / TEACHING))
 
@@ -186,10 +177,12 @@ def _read_prepared(folder: RunFolder, senses: list[Sense]) -> tuple[list[Sense],
 def _save(model: Any, weights: dict[str, torch.Tensor], tokenizer: Any, config: EnrichConfig, stage: Path) -> None:
     if not all(weight.isfinite().all() for weight in weights.values() if weight.is_floating_point()):
         raise InputError("The last step left weights that are not finite, so no model was saved. Lower --learning_rate")
-    if config.merge:  # Into the base model as published, which for QLoRA is not the one that was trained on.
+    if config.merge:
         with draft_for(stage) as adapter:
             model.save_pretrained(adapter, state_dict=weights)
-            save_merged(config.model_name_or_path, str(adapter), stage, config.model_revision, dtype=_dtype(config))
+            tokenizer.save_pretrained(adapter)
+            trained = replace(find_checkpoint(config), adapter=str(adapter), adapter_revision=None)
+            save_merged(trained, stage, weights_dtype(config), config.device if config.load_in_4bit else None)
     else:
         model.save_pretrained(stage, state_dict=weights)
         tokenizer.save_pretrained(stage)

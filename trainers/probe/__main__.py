@@ -21,7 +21,7 @@ def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--peft", help="An adapter to apply to it.")
     parser.add_argument("--output_dir", help="Also save the probe here, for ce-probe's argument probe=DIR.")
     parser.add_argument("--dtype", help="By default float32 on a CPU, and the model's own on a GPU.")
-    parser.add_argument("--device", help="By default cuda, where there is one.")
+    parser.add_argument("--device", help="By default the machine's accelerator, if it has one.")
     parser.add_argument("--seed", type=int, default=0, help="The seed of the classifier.")
     return parse_with_config(parser, argv)
 

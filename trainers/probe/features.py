@@ -11,8 +11,11 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from ce_runtime.adapters import changes_only_layers, load_adapter_config
 from ce_runtime.kernels import speed_up
-from ce_runtime.loading import apply_adapter, context_length, load_config, load_model, load_tokenizer
+from ce_runtime.loading import Checkpoint, context_length, load_tokenizer
+from ce_runtime.memory import Shape, require_room
+from ce_runtime.precision import own_dtype
 from ce_tasks.errors import InputError
 
 Words = tuple[str, ...]
@@ -47,17 +50,20 @@ class _DeepEnough(Exception):
 
 class FrozenModel:
     def __init__(self, name: str, peft: str | None, revision: str, dtype: str, device: torch.device) -> None:
-        config = load_config(name, revision)
-        # An adapter names its layers as they are in the model with its head.
-        model = load_model(name, revision, kind=config.architectures[0] if peft else "AutoModel", dtype=dtype)
-        self._tokenizer = load_tokenizer(name, revision)
-        if peft and apply_adapter(model, peft).active_peft_config.is_prompt_learning:
+        checkpoint = Checkpoint.find(name, peft, revision)
+        config = checkpoint.config()
+        if checkpoint.adapter and not changes_only_layers(load_adapter_config(checkpoint.adapter)):
             raise InputError(
-                f"{peft} tunes the prompt, and the probe reads only adapters that change layers, like LoRA"
+                f"{checkpoint.adapter} acts on the prompt, and the probe reads only adapters of layers, like LoRA"
             )
+        weights_dtype = _choose_dtype(dtype, config)
+        shape = Shape.of_config(checkpoint.model_class(config, "AutoModel"), config)
+        quantised = bool(getattr(config, "quantization_config", None))
+        require_room(name, shape.inference_bytes(weights_dtype, _BATCH_TOKENS, quantised), device, ["--device cpu"])
+        model = checkpoint.load("AutoModel", dtype=weights_dtype)
+        self._tokenizer = load_tokenizer(*checkpoint.tokenizer_source)
         speed_up(model)
-        body = model.get_encoder() if config.is_encoder_decoder else model.base_model
-        self._body = body.to(device).eval()
+        self._body = _text_body(model.get_base_model() if checkpoint.adapter else model).to(device).eval()
         self._device = device
         self._limit = context_length(config, self._tokenizer)
         self.depth: int = config.get_text_config().num_hidden_layers
@@ -129,6 +135,22 @@ class FrozenModel:
                 stack.enter_context(self._layers[layer - 1].register_forward_hook(partial(keep, layer)))
             self._body(input_ids=tokens, attention_mask=mask.long().to(self._device))
         return states
+
+
+def _choose_dtype(name: str, config: Any) -> torch.dtype:
+    dtype = own_dtype(config) if name == "auto" else getattr(torch, str(name).removeprefix("torch."), None)
+    if not isinstance(dtype, torch.dtype):
+        raise InputError(f"{name} is not a dtype. Use auto, float32, bfloat16 or float16")
+    return dtype
+
+
+def _text_body(model: Any) -> Any:
+    """The part that reads text, without a head or a vision tower, whose stack of layers may be as deep."""
+    if model.config.is_encoder_decoder:
+        return model.get_encoder()
+    if model.config.get_text_config() is not model.config:
+        model = model.get_decoder()
+    return model.base_model
 
 
 def _batches_by_length(sentences: Sequence[_Sentence]) -> Iterator[list[int]]:

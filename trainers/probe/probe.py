@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ce_runtime.devices import choose_device
+from ce_runtime.loading import Checkpoint
 from ce_tasks.errors import InputError
 from ce_tasks.files.cache import cache_dir
 from ce_tasks.files.weights import weights_hash
@@ -68,11 +70,13 @@ class Probe:
         folder: str | None = None,
     ) -> None:
         """With `folder`, the fit is read from there and never made."""
-        self._device = _choose_device(device)
+        self._device = choose_device(device)
         dtype = dtype or ("float32" if self._device.type == "cpu" else "auto")
         self._model_arguments = (pretrained, peft, revision, dtype, self._device)
         self._seed, self._folder = seed, folder
-        self._weights = fingerprint(weights_hash(pretrained, revision), peft and weights_hash(peft))
+        found = Checkpoint.find(pretrained, peft, revision)
+        adapter_hash = found.adapter and weights_hash(found.adapter, found.adapter_revision)
+        self._weights = fingerprint(weights_hash(found.base, found.revision), adapter_hash)
         name = fingerprint(FORMAT, self._weights, corpus.training_hash(), dtype, seed)[:24]
         self.cache_path = cache_dir() / "probes" / f"{name}.safetensors"
         """The file in which the fit is cached."""
@@ -146,14 +150,6 @@ class Probe:
             "dev_auc_by_layer": {str(layer): round(value, 4) for layer, value in aucs.items()},
         }
         return Fit(facts, {"dev": heads[best], "test": final})
-
-
-def _choose_device(requested: str | None) -> torch.device:
-    """CUDA by default. lm-eval asks for it even where there is none, and then gets the CPU."""
-    name = requested or "cuda"
-    if name.startswith("cuda") and not torch.cuda.is_available():
-        return torch.device("cpu")
-    return torch.device(name)
 
 
 def _thresholds(dev_uses: Sequence[Use], scores: torch.Tensor, labels: torch.Tensor) -> dict[str, float]:

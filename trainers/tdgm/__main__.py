@@ -10,6 +10,7 @@ from pathlib import Path
 from transformers import HfArgumentParser
 from transformers.hf_argparser import string_to_bool
 
+from ce_runtime.devices import using_device
 from ce_tasks.errors import InputError, exit_status, refuse
 from ce_tasks.sememe import metrics
 from ce_tasks.sememe.records import Glossary
@@ -27,6 +28,7 @@ def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--encoding", help="That file's, if it is text and not UTF-8, such as gbk.")
     parser.add_argument("--pool", choices=["domain", "full"], default="domain", help="For hownet.")
     parser.add_argument("--language", choices=["en", "zh", "mixed"], default="en")
+    parser.add_argument("--device", help="By default the machine's accelerator, if it has one.")
     parser.add_argument("--output_dir", help="Also save the model here, for ce-tdgm's argument pretrained=DIR.")
     parser.add_argument(
         "--overwrite_output_dir",
@@ -68,7 +70,8 @@ def _train(argv: Sequence[str] | None) -> None:
         if not args.overwrite_output_dir:
             raise InputError(f"{args.output_dir} holds a model. Choose another, or add --overwrite_output_dir")
     glossary = Source(terms=args.terms, pool=args.pool, language=args.language, encoding=args.encoding).glossary()
-    model = trained(glossary.pool(), args.language, settings)
+    with using_device(args.device):
+        model = trained(glossary.pool(), args.language, settings)
     if args.output_dir:
         model.save(Path(args.output_dir, FILE))
     print(json.dumps(_dev_report(model, glossary), indent=2))

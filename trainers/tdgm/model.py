@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
-from ce_runtime.encoder import default_device
+from ce_runtime.devices import side_device
 from ce_tasks.errors import InputError
 from ce_tasks.files.weights import weights_hash
 from ce_tasks.sememe.records import Entry, Language, Term
@@ -48,7 +48,7 @@ class TDGM:
         self.language = language
         self.settings = settings
         self._symbols = symbols
-        device = default_device()
+        device = side_device()
         self._frozen = FrozenEncoder(settings.model_name_or_path, settings.trained_layers, device)
         self._network = (
             Network(self._frozen.top, self._frozen.width, symbols.allowed(), settings.dropout).to(device).eval()

@@ -4,7 +4,7 @@ import logging
 import re
 import ssl
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -18,6 +18,7 @@ from ce_tasks.harness.thinking import without_thinking
 
 HIGHER_LIMITS = (2048, 8000, 25_000)
 """Tried in turn for a text that is cut off. Providers count the limit against the rate, so it starts low."""
+_LISTING_SECONDS = 30
 _HIGHEST_START = 8000
 
 _log = logging.getLogger("lm_eval.models.ce_api")
@@ -92,11 +93,22 @@ class Asker:
             left_out = optional & self._left_out
             sent = {name: value for name, value in question.parameters.items() if name not in left_out}
             sent[self._limit_name] = limit
+            if self._serves_local_weights:
+                sent.setdefault("repetition_penalty", 1.0)
             try:
                 return pacer.send(partial(self._send, question.messages, sent)), sorted(left_out)
             except Rejection as rejection:
                 if not self._adapt(str(rejection), sent, optional - left_out):
                     raise
+
+    @cached_property
+    def _serves_local_weights(self) -> bool:
+        """vLLM and SGLang apply the penalty of a model's generation_config.json. Other hosts may reject the setting."""
+        try:
+            cards = self._client.models.with_raw_response.list(timeout=_LISTING_SECONDS).http_response.json()["data"]
+            return any(card["owned_by"] in ("vllm", "sglang") for card in cards)
+        except (openai.OpenAIError, ValueError, KeyError, TypeError):
+            return False
 
     @staticmethod
     def _optional(parameters: dict[str, Any]) -> set[str]:

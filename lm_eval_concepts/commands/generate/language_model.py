@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lm_eval.api.instance import Instance
 from lm_eval.utils import simple_parse_args_string
 
 from ce_adapters.loading import load
 from ce_tasks.errors import InputError
+from ce_tasks.harness.chat import ChatTemplate
+from ce_tasks.harness.fixed_settings import TaskRequest, fix_settings
 from ce_tasks.harness.generation import Output, count_cuts
 from ce_tasks.harness.prompting import Layout, Window
 from ce_tasks.sememe import hownet, kdml
@@ -30,7 +31,11 @@ class LanguageModelWriter:
     def __init__(self, recipe: Recipe, pool: Sequence[Term]) -> None:
         back_end, arguments = recipe.back_end()
         self._recipe, self._model = recipe, load(back_end, arguments)
-        layout = Layout(None, self._model.apply_chat_template if recipe.apply_chat_template else None, multiturn=True)
+        fix_settings(self._model)
+        template = None
+        if recipe.apply_chat_template:
+            template = ChatTemplate.of_back_end(self._model, self._model.apply_chat_template)
+        layout = Layout(None, template, multiturn=True, may_think=True)
         prompt, window = Prompt(recipe.language, format=recipe.format), Window.find(arguments, self._model)
         generation = prompt.generation(simple_parse_args_string(recipe.gen_kwargs), self._model, layout, window)
         self._asker = TreeAsker(prompt, layout, generation)
@@ -42,7 +47,7 @@ class LanguageModelWriter:
     def write(self, entries: Sequence[Entry], examples: Sequence[Sequence[Term]]) -> list[Written]:
         generation = self._asker.generation
         requests = list(map(self._asker.request, entries, examples))
-        instances = [Instance("generate_until", {}, (request.prompt, request.settings), 0) for request in requests]
+        instances = [TaskRequest("generate_until", {}, (request.prompt, request.settings), 0) for request in requests]
         texts = self._model.generate_until(instances, disable_tqdm=True)
         outputs = [generation.read(request.prompt, text) for request, text in zip(requests, texts, strict=True)]
         trees = [self._read_tree(output) for output in outputs]

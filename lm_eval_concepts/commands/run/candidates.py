@@ -14,6 +14,8 @@ from lm_eval.api.registry import get_model, model_registry
 from transformers.utils import find_adapter_config_file
 
 from ce_adapters.presets import PRESETS, HostedModel, OpenModel, chat_url
+from ce_runtime.chat_tuning import is_tuned_for_chat
+from ce_runtime.loading import Checkpoint
 from ce_tasks.errors import InputError, suggestion
 from ce_tasks.files.weights import weights_hash
 from ce_tasks.harness.cache_owner import identity
@@ -22,7 +24,12 @@ from lm_eval_concepts.commands.run.config import ModelEntry
 
 _PROMPTLESS = ("ce-baseline", "ce-probe", "ce-tdgm")
 _CHAT_APIS = ("ce-api", "local-chat-completions", "openai-chat-completions")
-_SECRET = re.compile(r"(^|_)(token|api_?key|secret|password|header)s?$", re.IGNORECASE)
+_ONLY_FOR_HF = {"device", "parallelize", "load_in_4bit", "load_in_8bit"}
+_SECRET = re.compile(
+    r"^token$|(^|_)(hf|hub|auth|access|api|bearer|session)_?token$|(^|_)(api_?key|secret|password|header)s?$",
+    re.IGNORECASE,
+)
+"""Not the tokens of a vocabulary, as in think_end_token or max_num_batched_tokens."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ def make_candidate(entry: ModelEntry, model: str, home: Path) -> Candidate:
     training = read_training(arguments)
     if "peft" in arguments:
         _require_same_base(arguments["pretrained"], arguments["peft"])
-    chat = _uses_chat_template(entry, back_end, preset, training)
+    chat = _uses_chat_template(entry, back_end, arguments, preset, training)
     # Several models are the seeds of one row. Without training records to show that, a common name must.
     needs_common_name = len(entry.model) > 1 and not training
     name = entry.name or (entry.model[0] if needs_common_name else None)
@@ -84,8 +91,14 @@ def _choose_back_end(
         return "ce-tdgm", {"pretrained": _resolve_path(model, home)}
 
     has_gpu = torch.cuda.is_available()
-    back_end = entry.back_end or ("ce-vllm" if has_gpu and find_spec("vllm") else "ce-hf")
     arguments = _find_weights(preset.model if preset else model, home)
+    is_qlora = "peft" in arguments and _was_trained_on_4_bits(arguments["peft"])
+    suits_vllm = has_gpu and find_spec("vllm") and not is_qlora and not entry.args.keys() & _ONLY_FOR_HF
+    back_end = entry.back_end or ("ce-vllm" if suits_vllm else "ce-hf")
+    if back_end == "ce-hf" and is_qlora:
+        arguments["load_in_4bit"] = True
+    if back_end == "hf" and "peft" in arguments and Path(arguments["peft"], "tokenizer_config.json").exists():
+        arguments["tokenizer"] = arguments["peft"]
     if back_end == "vllm" and "peft" in arguments:
         raise InputError("an adapter needs ce-vllm in place of vllm")
     if back_end in ("hf", "ce-hf") and not has_gpu:
@@ -108,7 +121,11 @@ def _require_entry_fits(entry: ModelEntry, back_end: str) -> None:
 
 
 def _uses_chat_template(
-    entry: ModelEntry, back_end: str, preset: OpenModel | HostedModel | None, training: dict[str, Any] | None
+    entry: ModelEntry,
+    back_end: str,
+    arguments: dict[str, Any],
+    preset: OpenModel | HostedModel | None,
+    training: dict[str, Any] | None,
 ) -> bool:
     if back_end in _CHAT_APIS:
         return True
@@ -118,7 +135,9 @@ def _uses_chat_template(
         return entry.chat
     if isinstance(preset, OpenModel):
         return preset.chat
-    return bool(training and training["chat"])
+    if training:
+        return bool(training["chat"])
+    return is_tuned_for_chat(Checkpoint(arguments["pretrained"], arguments.get("peft"), arguments.get("revision")))
 
 
 def _require_same_base(base: str, adapter: str) -> None:
@@ -127,6 +146,12 @@ def _require_same_base(base: str, adapter: str) -> None:
         trained_on = json.loads(Path(adapter, TRAINING_RECORD).read_bytes())["base_model"]
         if trained_on["is_folder"] and Path(base).is_dir() and trained_on["sha256"] != weights_hash(base):
             raise InputError(f"it was trained on other weights than those that {base} holds now")
+
+
+def _was_trained_on_4_bits(adapter: str) -> bool:
+    with suppress(OSError, json.JSONDecodeError, KeyError):
+        return bool(json.loads(Path(adapter, TRAINING_RECORD).read_bytes())["settings"]["load_in_4bit"])
+    return False
 
 
 def _resolve_path(name: str, home: Path) -> str:
