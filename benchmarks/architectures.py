@@ -22,7 +22,7 @@ SHAPES: dict[str, dict[str, Any]] = {
         **{"max_position_embeddings": 8192, "dtype": "bfloat16"},
     },
 }
-_NARROW = {"n_embd": 50, "hidden_size": 160, "intermediate_size": 128, "vocab_size": 8192, "dtype": "float32"}
+_NARROW = {"n_embd": 50, "hidden_size": 320, "intermediate_size": 128, "vocab_size": 8192, "dtype": "float32"}
 _CHAT = (
     "{% for message in messages %}{{ message.role }}: {{ message.content }}<|endoftext|>{% endfor %}"
     "{% if add_generation_prompt %}assistant:{% endif %}"

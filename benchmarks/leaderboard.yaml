@@ -7,7 +7,7 @@ models:
   - distilbert/distilgpt2
   - openai-community/gpt2
   - openai-community/gpt2-medium
-  - HuggingFaceTB/SmolLM2-135M-Instruct
+  - {model: HuggingFaceTB/SmolLM2-135M-Instruct, chat: false}
   - ce-tdgm
   - name: gpt2, mem
     model: ../results/enriched/mem-1

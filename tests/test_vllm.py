@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,9 +12,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import torch
 from conftest import GPT2, SMOLLM2, answers, evaluate, free_port
 from lm_eval.models.huggingface import HFLM
 
+from ce_adapters.hf import FastHF
+from ce_runtime.loading import Checkpoint
 from ce_tasks.concepts.records import BUNDLED
 
 pytestmark = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
@@ -106,6 +110,39 @@ def test_the_served_adapter_agrees_with_hf_by_the_printed_command_and_as_an_api(
             server.send_signal(signal.SIGINT)
     assert server.returncode == 0
     socket.create_server(("127.0.0.1", port)).close()
+
+
+def test_the_models_own_settings_and_half_precision_decide_no_score(adapter, tmp_path):
+    """A copy of the model with a repetition penalty, under an adapter that has a chat template of its own."""
+    from ce_adapters.vllm import FastVLLM
+
+    base, tuned = tmp_path / "base", shutil.copytree(adapter, tmp_path / "tuned")
+    tokenizer, model = Checkpoint(SMOLLM2).tokenizer(), Checkpoint(SMOLLM2).load()
+    model.generation_config.repetition_penalty = 1.5
+    model.save_pretrained(base)
+    tokenizer.save_pretrained(base)
+    tokenizer.chat_template = "Tuned. " + tokenizer.chat_template
+    tokenizer.save_pretrained(tuned)
+    ce_hf, chat = FastHF(str(base), peft=str(tuned), dtype="float32", device="cpu"), {"apply_chat_template": True}
+
+    ce_vllm = FastVLLM(str(base), peft=str(tuned), enforce_eager=True, max_model_len=1024)
+    try:
+        asked = [answers(one, "conceptenrich_yesno", limit=1, **chat) for one in (ce_vllm, ce_hf)]
+        half, exact = (torch.tensor([value for value, _ in one]).view(-1, 2).diff()[:, 0] for one in asked)
+        assert len(half.round(decimals=4).unique()) == len(half) and (half - exact).abs().max() < 0.3
+    finally:
+        ce_vllm.model.llm_engine.engine_core.shutdown()
+
+    start = [Path(sys.executable).with_name("ce-eval"), "serve", "smollm2-135m", "--model", base, "--adapter", tuned]
+    with subprocess.Popen(
+        [*start, "--port", str(free_port()), "--", *SERVER_FLAGS], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            arguments, run = shlex.split(server.stdout.readline())[5], RUNS["sememe_quintuple"] | chat
+            served = answers("local-completions", "sememe_quintuple", model_args=arguments, **run)
+            assert served == answers(ce_hf, "sememe_quintuple", **run)
+        finally:
+            server.send_signal(signal.SIGINT)
 
 
 def test_a_grammar_applies_in_process_and_through_the_server():

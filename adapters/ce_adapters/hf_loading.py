@@ -113,6 +113,7 @@ def left_as_it_is(model: Any) -> Iterator[None]:
         yield
     finally:
         del model.tie_weights
+        model.train(modes[0][1])  # transformers picks its kernels by the mode.
         for module, was_training in modes:
             module.training = was_training
 

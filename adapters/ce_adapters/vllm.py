@@ -14,7 +14,6 @@ from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, StructuredOutputsParams
 from ce_adapters.batching import Batching, TokenRequest
 from ce_adapters.vllm_settings import FLOAT32_LOGITS, prepare, require_room_on_gpus
 from ce_runtime.loading import Checkpoint, append_no_end_token
-from ce_tasks.errors import InputError
 from ce_tasks.harness.cache_owner import OwnsCache
 from ce_tasks.harness.lm_eval_internals import require_methods
 from ce_tasks.harness.routing import route_requests
@@ -45,7 +44,6 @@ class FastVLLM(Batching, OwnsCache, VLLM):
         if not (arguments.get("quantization") or arguments.get("cpu_offload_gb")):
             gpus = int(arguments.get("tensor_parallel_size", 1)) * int(arguments.get("pipeline_parallel_size", 1))
             require_room_on_gpus(served, arguments["dtype"], gpus)
-        _require_first_device(arguments.pop("device", None))
         if current_platform.is_cpu():
             arguments.setdefault("block_size", _BLOCK)  # Its own 128 is more than most of our prompts share.
         super().__init__(served.model, **arguments | {"batch_size": "auto"})
@@ -109,12 +107,6 @@ class FastVLLM(Batching, OwnsCache, VLLM):
                 logprobs[prediction] = completion.logprobs[0][token].logprob
                 is_greedy[prediction] = completion.token_ids[0] == token
         return logprobs, is_greedy
-
-
-def _require_first_device(requested: object) -> None:
-    """lm-eval's default, cuda:0, reaches every back end."""
-    if requested not in (None, "cuda", "cuda:0", current_platform.device_type):
-        raise InputError(f"vLLM cannot be moved to --device {requested}. Choose its GPUs with CUDA_VISIBLE_DEVICES")
 
 
 def _predictions(context: list[int], continuation: list[int]) -> list[_Prediction]:

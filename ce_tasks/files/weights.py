@@ -1,6 +1,7 @@
 """Hashes that identify a model's weights."""
 
 import hashlib
+import json
 import re
 from pathlib import Path
 
@@ -33,6 +34,17 @@ def weights_hash(name: str, revision: str | None = None, subfolder: str = "") ->
             commit_and_subfolder = Path(path).parent.parts[-depth:]
             return fingerprint(commit_and_subfolder)
     raise InputError(f"Cannot load the model {name}: {failures[0]}")
+
+
+def base_of_adapter(name: str, revision: str | None = None) -> str | None:
+    """The base model that an adapter's config names. None if `name` is no adapter."""
+    from transformers.utils import find_adapter_config_file
+
+    try:
+        file = find_adapter_config_file(name, revision=revision and str(revision))
+        return json.loads(Path(file).read_bytes())["base_model_name_or_path"] if file else None
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"Cannot load the model {name}: {error}") from None
 
 
 def file_hash(file: Path) -> str:

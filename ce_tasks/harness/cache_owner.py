@@ -7,7 +7,7 @@ from typing import Any
 from lm_eval.api.model import LM
 
 from ce_tasks.errors import InputError
-from ce_tasks.files.weights import weights_hash
+from ce_tasks.files.weights import base_of_adapter, weights_hash
 from ce_tasks.harness.model_functions import model_function
 from ce_tasks.harness.provenance import NEUTRAL_ARGUMENTS
 from ce_tasks.hashing import fingerprint
@@ -59,6 +59,8 @@ def identity(back_end: str, arguments: Mapping[str, Any]) -> str:
         if not isinstance(given[name], str):
             raise InputError(f"--use_cache needs {name} as a name or a folder, to tell whose answers it holds")
         revision = given.get("tokenizer_revision" if name == "tokenizer" else "revision")
+        if name == "pretrained" and (base := base_of_adapter(given[name], revision)):
+            given["base of pretrained"] = weights_hash(base)
         given[name] = weights_hash(given[name], revision, given.get("subfolder", ""))
     return fingerprint(back_end, {name: str(value) for name, value in given.items()})
 

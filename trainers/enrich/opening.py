@@ -1,9 +1,11 @@
 """Loads the model of a run, in the run's precision and on its device, once it is known to fit there."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import torch
+from accelerate.utils import patch_environment
 
 from ce_runtime.adapters import changes_only_layers, load_adapter_config
 from ce_runtime.language_model import LanguageModel, make_trainable
@@ -58,7 +60,9 @@ def open_model(config: EnrichConfig, trained: bool = False, to_shard: bool = Fal
         arguments["device_map"] = {"": config.device}
     elif (config.shards_model or config.load_in_4bit) and not to_shard and config.device.type != "cpu":
         arguments["device_map"] = "auto"  # No one device is known to hold it, so it is spread over them all.
-    model = checkpoint.load(trainable=config.use_peft and not trained, **arguments)
+    # Where it sees FSDP, transformers loads as for sharding, and does not connect the parts of a spread model.
+    with nullcontext() if to_shard else patch_environment(ACCELERATE_USE_FSDP="false"):
+        model = checkpoint.load(trainable=config.use_peft and not trained, **arguments)
     if checkpoint.adapter and not config.use_peft:
         model = merge(model, checkpoint.adapter).requires_grad_()
     if "device_map" not in arguments and not to_shard:

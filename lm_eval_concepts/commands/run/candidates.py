@@ -11,13 +11,12 @@ from typing import Any
 import lm_eval.models  # noqa: F401
 import torch
 from lm_eval.api.registry import get_model, model_registry
-from transformers.utils import find_adapter_config_file
 
 from ce_adapters.presets import PRESETS, HostedModel, OpenModel, chat_url
 from ce_runtime.chat_tuning import is_tuned_for_chat
 from ce_runtime.loading import Checkpoint
 from ce_tasks.errors import InputError, suggestion
-from ce_tasks.files.weights import weights_hash
+from ce_tasks.files.weights import base_of_adapter, weights_hash
 from ce_tasks.harness.cache_owner import identity
 from ce_tasks.harness.provenance import TRAINING_RECORD, read_training
 from lm_eval_concepts.commands.run.config import ModelEntry
@@ -167,11 +166,7 @@ def _resolve_path(name: str, home: Path) -> str:
 def _find_weights(model: str, home: Path) -> dict[str, Any]:
     """The arguments that name the weights. For an adapter, the base model is the one that its config names."""
     name = _resolve_path(model, home)
-    try:
-        file = find_adapter_config_file(name)
-        base = json.loads(Path(file).read_bytes())["base_model_name_or_path"] if file else None
-    except (OSError, ValueError, KeyError) as error:
-        raise InputError(f"it cannot be loaded: {error}") from None
+    base = base_of_adapter(name)
     if Path(name).is_dir() and not base and not Path(name, "config.json").exists():
         raise InputError(f"{name} holds no model, or its training has not finished")
     return {"pretrained": _resolve_path(base, home), "peft": name} if base else {"pretrained": name}
