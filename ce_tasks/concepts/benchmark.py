@@ -1,25 +1,35 @@
 """The concept benchmark's declaration."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from ce_tasks.concepts import checks, metrics
-from ce_tasks.concepts.options import ConceptOptions
+from ce_tasks.concepts.options import InstanceOptions
 from ce_tasks.concepts.records import Concept, read_concepts, taught_key
+from ce_tasks.concepts.words import share_in_common
 from ce_tasks.harness import yesno
 from ce_tasks.harness.benchmark import Benchmark, Doc, FileKind, Item, Published, Statistic
 
 _NOTES = {"positive": "instance", "negative": "not an instance", "hard": "related, not an instance"}
 
 
-class ConceptBenchmark(Benchmark):
-    name = "conceptenrich"
-    version = 2
+class BenchmarkOfConcepts(Benchmark):
+    """What the benchmarks share whose document is a concept."""
+
     terms = "The bundled concepts are model-written."
-    options = ConceptOptions
     order = 1
     documents = clusters = "concepts"
     key = ("concept", "new_definition")
+
+    def taught_keys(self, docs: Sequence[Doc] | None) -> Iterable[str]:
+        if docs is None:
+            return [taught_key(row.concept, row.new_definition) for row in read_concepts()]
+        return [taught_key(doc["concept"], doc["new_definition"]) for doc in docs]
+
+
+class ConceptBenchmark(BenchmarkOfConcepts):
+    name = "conceptenrich"
+    version = 2
+    options = InstanceOptions
     yes_or_no = True
     cuts_at_median = True
     file_kinds = (FileKind("concepts", Concept, checks.check),)
@@ -54,22 +64,10 @@ class ConceptBenchmark(Benchmark):
             for item in doc["items"]
         ]
 
-    def taught_keys(self, docs: Sequence[Doc] | None) -> Iterable[str]:
-        if docs is None:
-            return [taught_key(row.concept, row.new_definition) for row in read_concepts()]
-        return [taught_key(doc["concept"], doc["new_definition"]) for doc in docs]
-
     def baseline(self, doc: Doc, item: int) -> float:
         """The share of a thing's words that the definition has."""
         asked = doc["items"][item]
-        words, definition = _find_content_words(asked["text"]), _find_content_words(doc[f"{asked['sense']}_definition"])
-        return len(words & definition) / len(words) if words else 0.0
-
-
-def _find_content_words(text: str) -> set[str]:
-    """Without stop words or a plural's s."""
-    stems = {word.removesuffix("s") for word in re.findall(r"\w+", text.casefold())}
-    return stems - {"a", "an", "the", "of", ""}
+        return share_in_common(asked["text"], doc[f"{asked['sense']}_definition"])
 
 
 BENCHMARK = ConceptBenchmark()

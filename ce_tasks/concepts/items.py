@@ -23,8 +23,8 @@ def make_items(concepts: Sequence[Concept]) -> list[list[Item]]:
         fitting_by_word[normalise_name(row.concept)].update(map(normalise_name, things))
     # A thing that fits the word in any of its senses cannot be a negative for any of them.
     barred = {row.key(): fitting_by_word[normalise_name(row.concept)] for row in concepts}
-    new_negatives = _NegativeDealer({row.key(): row.instances for row in concepts}, barred).deal()
-    old_negatives = _NegativeDealer({row.key(): row.old_instances for row in concepts}, barred).deal()
+    new_negatives = NegativeDealer({row.key(): row.instances for row in concepts}, barred).deal()
+    old_negatives = NegativeDealer({row.key(): row.old_instances for row in concepts}, barred).deal()
     return [
         [
             *(Item(text=text, sense="new", label="positive") for text in row.instances),
@@ -37,8 +37,8 @@ def make_items(concepts: Sequence[Concept]) -> list[list[Item]]:
     ]
 
 
-class _NegativeDealer:
-    """Deals the instances out as negatives, to each concept as many as it has instances.
+class NegativeDealer:
+    """Deals the instances, or the sentences, out as negatives, to each concept as many as it has instances.
 
     A slot pairs a concept with a text, in an order given by hashes. A barred pair is mended by one swap, so barring
     a pair leaves nearly all others as they were.

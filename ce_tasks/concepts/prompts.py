@@ -17,19 +17,21 @@ _UNNAMED = "An example is"
 _REQUEST = "Give an example."
 
 
-def _state_definition(concept: str, definition: str) -> str:
-    return f'Here "{concept}" means {definition.rstrip(".")}.'
+def after_definition(concept: str, definition: str, text: str) -> str:
+    """The text after a sentence that defines the word, as `defined` has it in every task. Without one, the text."""
+    if not definition:
+        return text
+    return f'Here "{concept}" means {definition.rstrip(".")}. {text}'
 
 
-def question(concept: str, thing: str, layout: Layout) -> Any:
-    return layout.ask(f"Is {thing} an example of {with_article(concept)}? Answer Yes or No.", "\nAnswer:")
+def question(concept: str, definition: str, thing: str, layout: Layout) -> Any:
+    asked = f"Is {thing} an example of {with_article(concept)}? Answer Yes or No."
+    return layout.ask(after_definition(concept, definition, asked), "\nAnswer:")
 
 
 def requests(concept: str, definition: str, thing: str, style: Style, layout: Layout) -> list[tuple[Any, str]]:
-    """Two (context, continuation) pairs."""
+    """Two (context, continuation) pairs. `definition` is empty unless the prompt is to have it."""
     if style == "yesno":
-        return yesno.choices(question(concept, thing, layout), layout)
-    named = _NAMED.format(a_concept=with_article(concept))
-    if style == "defined":
-        named = f"{_state_definition(concept, definition)} {named}"
+        return yesno.choices(question(concept, definition, thing, layout), layout)
+    named = after_definition(concept, definition, _NAMED.format(a_concept=with_article(concept)))
     return [(layout.begin(sentence, _REQUEST), f" {thing}") for sentence in (named, _UNNAMED)]

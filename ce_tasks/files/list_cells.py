@@ -60,6 +60,27 @@ def split_list(cell: str, style: ListStyle) -> list[Any]:
     return _without_prose(_typed_items(_prepared(cell), style))
 
 
+class TypedLines(list[str]):
+    """The lines of a cell of sentences. Each may hold several, which only the record's other fields can tell."""
+
+
+def split_sentences(cell: str) -> list[str]:
+    """A printed list's items, or else TypedLines. Only a line break, a tab, | or a number surely ends a sentence."""
+    if (printed := _printed_items(cell)) is not None:
+        return [str(item).strip() for item in printed if str(item).strip()]
+    if cell.startswith("[") and cell.endswith("]"):
+        raise InputError('write a list as ["a", "b"], or with each sentence on its own line')
+    cell = _prepared(cell)
+    if "\n" in cell and _BULLET.match(cell):
+        lines = _bulleted_items(cell.split("\n"))
+    else:
+        lines = _numbered_items(cell) or re.split("[\n|\t•]", cell)
+    lines = [line.strip() for line in lines if line.strip()]
+    if all(map(_BULLET.match, lines)):
+        lines = [_BULLET.sub("", line, count=1) for line in lines]
+    return TypedLines(lines)
+
+
 def _printed_items(cell: str) -> list[Any] | None:
     """The items of a list as JSON, Python, NumPy or R prints it. NumPy puts no commas between them."""
     printed = _PRINTED_LIST.fullmatch(cell)

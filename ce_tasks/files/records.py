@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ce_tasks.errors import InputError, describe, refuse
 from ce_tasks.files.cells import MergedAcross, Unclear, cell_value, tidy
-from ce_tasks.files.list_cells import ListStyle, split_list
+from ce_tasks.files.list_cells import ListStyle, split_list, split_sentences
 from ce_tasks.files.rows import Row, RowReader
 
 
@@ -25,6 +25,8 @@ class Record(BaseModel):
     """In characters."""
     NUMBERS: ClassVar[frozenset[str]] = frozenset()
     """The columns that hold numbers, however a spreadsheet shows them."""
+    SENTENCES: ClassVar[frozenset[str]] = frozenset()
+    """The lists whose items are sentences, in which a comma or a semicolon need not end an item."""
     ON_REPEAT: ClassVar[str] = "Remove one of them"
     """The advice for two rows with one key."""
 
@@ -86,6 +88,7 @@ class _CellReader:
         self._kind = kind
         self._names = {*kind.model_fields}
         self._lists = {name for name, field in kind.model_fields.items() if get_origin(field.annotation) is tuple}
+        self._lists -= kind.SENTENCES
         texts = (value for row in rows for name, value in row.cells if name in self._lists and isinstance(value, str))
         self._style = ListStyle.of(tidy(text) for text in texts if len(text) <= kind.MAX_CELL)
 
@@ -99,11 +102,14 @@ class _CellReader:
                     raise InputError("two columns have this name")
                 if name in self._names:
                     fields[name] = self._value(name, value)
-                elif not name and column in self._lists and cell_value(value) not in (None, MergedAcross()):
+                elif not name and self._is_list(column) and cell_value(value) not in (None, MergedAcross()):
                     raise InputError(f"{value!r} stands beside the list. Put all its items in one cell, as a; b")
             except InputError as error:
                 raise InputError(f"{column}: {error}") from None
         return {name: value for name, value in fields.items() if value is not None}
+
+    def _is_list(self, column: str) -> bool:
+        return column in self._lists or column in self._kind.SENTENCES
 
     def _value(self, name: str, value: Any) -> Any:
         if isinstance(value, Unclear):
@@ -113,6 +119,8 @@ class _CellReader:
         if len(str(value)) > self._kind.MAX_CELL:
             raise InputError(f"the cell is longer than the limit of {self._kind.MAX_CELL:,} characters")
         value = cell_value(value)
+        if name in self._kind.SENTENCES and isinstance(value, str):
+            return split_sentences(value)
         if name in self._lists and isinstance(value, str | int | float):
             value = split_list(str(value), self._style)
         if isinstance(value, list):

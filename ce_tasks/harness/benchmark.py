@@ -1,6 +1,5 @@
 """What a benchmark declares of itself: all that the leaderboard, the runner and `ce-eval check` know of it."""
 
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
@@ -65,7 +64,7 @@ class FileKind(NamedTuple):
 
 
 class Benchmark(ABC):
-    """A folder of ce_tasks is a benchmark if it has a benchmark.py, whose BENCHMARK is one of these."""
+    """A folder under ce_tasks is a benchmark if it has a benchmark.py, whose BENCHMARK is one of these."""
 
     name: str
     version: int
@@ -89,6 +88,10 @@ class Benchmark(ABC):
     """The share of items with an answer that could be read, if the tasks report one."""
     setup_notes: Mapping[str, str] = {}
     """Metrics to mention beside a model's score unless they are 0, each with a template for its value."""
+    lower_is_better: frozenset[str] = frozenset()
+    """Of its metrics."""
+    perplexities: frozenset[str] = frozenset()
+    """Those of its metrics that are no share from 0 to 1, and so are not shown in points."""
     public_groups: frozenset[str] = frozenset()
     """The groups whose names are the package's own, and no third-party text."""
     groups_title = "group"
@@ -98,11 +101,15 @@ class Benchmark(ABC):
 
     @abstractmethod
     def metrics(self, written: bool) -> Mapping[str, Statistic]:
-        """Those that the leaderboard compares models on, from 0 to 1. Rows are ordered by the first."""
+        """Those that the leaderboard compares models on. Rows are ordered by the first."""
 
     @abstractmethod
     def items(self, doc: Doc) -> list[Item]:
         """In the order of the document's requests."""
+
+    def select_item_responses(self, responses: list[Any], answered: Sequence[Any] | None) -> list[Any]:
+        """Of a yes-or-no document's responses, those to its items. `answered` is its share of `answered_metric`."""
+        return responses
 
     def show_answer(self, doc: Doc, text: str, score: float, answered: Sequence[Any]) -> ShownAnswer:
         """`score` is the document's own value of the first metric, and `answered` its share of `answered_metric`."""
@@ -141,7 +148,8 @@ class Benchmark(ABC):
 def all_benchmarks() -> dict[str, Benchmark]:
     """By name, in their order."""
     root = Path(ce_tasks.__file__).parent
-    folders = [module.name for module in pkgutil.iter_modules([str(root)]) if module.name != "harness"]
-    modules = (f"ce_tasks.{folder}.benchmark" for folder in folders if (root / folder / "benchmark.py").exists())
+    folders = [file.parent for file in root.rglob("benchmark.py") if (file.parent / "__init__.py").exists()]
+    packages = {".".join(folder.relative_to(root).parts) for folder in folders} - {"harness"}
+    modules = (f"ce_tasks.{package}.benchmark" for package in sorted(packages))
     found: list[Benchmark] = [import_module(module).BENCHMARK for module in modules]
     return {benchmark.name: benchmark for benchmark in sorted(found, key=lambda one: (one.order, one.name))}

@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from ce_tasks.errors import InputError, describe, refuse, suggestion
 
+DEFINED = "defined"
+"""The option that puts the definition in the prompt. It makes a row of the leaderboard, and not a column."""
+
 
 class Options(BaseModel):
     """A benchmark subclasses this with its own."""
@@ -15,6 +18,8 @@ class Options(BaseModel):
 
     FILES: ClassVar[tuple[str, ...]] = ()
     """Those that name a user's file."""
+    NAMED_DATA: ClassVar[tuple[str, ...]] = ()
+    """What such an option may have in place of a file: the names of the package's own sets."""
     NOT_COMPARED: ClassVar[tuple[str, ...]] = ()
     """Those that may differ between comparable runs, since they change no score or the data's hash covers them."""
     IN_TITLE: ClassVar[tuple[str, ...]] = ("split",)
@@ -46,7 +51,7 @@ class Options(BaseModel):
     @classmethod
     def compared(cls) -> list[str]:
         """The options in which two runs must agree to be compared."""
-        return [name for name in cls.model_fields if name not in (*cls.FILES, *cls.NOT_COMPARED)]
+        return [name for name in cls.model_fields if name not in (*cls.FILES, *cls.NOT_COMPARED, DEFINED)]
 
     def without_effect(self, written: bool) -> dict[str, str]:
         """The options that can have no effect beside the others, each with what it needs."""

@@ -55,6 +55,28 @@ def paired_difference(first: Sequence[Estimate], second: Sequence[Estimate]) -> 
     return difference._replace(p=max(difference.p or 0.0, smallest_p))
 
 
+def gap_closed(
+    taught: Sequence[Estimate], untrained: Sequence[Estimate], defined: Sequence[Estimate]
+) -> Interval | None:
+    """(taught - untrained) / (defined - untrained), with each cluster left out of all three at once.
+
+    None unless `defined` is shown to be above `untrained`, since a share of a gap that may be 0 can be anything.
+    """
+    gap = paired_difference(defined, untrained)
+    if gap is None or gap.value <= 0 or (gap.p or 0.0) >= ALPHA:
+        return None
+    floor, ceiling = _average_replicates(untrained), _average_replicates(defined)
+    assert floor is not None and ceiling is not None  # They were paired.
+    start = float(np.mean(_list_values(untrained)))
+    seeds = []
+    for seed in taught:
+        closed = Estimate(None if seed.value is None else (seed.value - start) / gap.value)
+        if seed.replicates is not None and len(seed.replicates) == len(floor) and (ceiling > floor).all():
+            closed = closed._replace(replicates=(seed.replicates - floor) / (ceiling - floor), clusters=seed.clusters)
+        seeds.append(closed)
+    return mean_interval(seeds)
+
+
 def adjust_by_holm(p_values: Sequence[float]) -> list[float]:
     """Holm's step-down correction for multiple tests. The p-values keep their order."""
     rising = np.argsort(p_values)
@@ -73,13 +95,14 @@ def compare_all_pairs(models: Mapping[str, Sequence[Estimate]]) -> dict[tuple[st
     return {pair: differences[pair]._replace(p=p) for pair, p in zip(differences, adjusted, strict=True)}
 
 
-def rank_ranges(differences: Mapping[tuple[str, str], Interval]) -> dict[str, list[int]]:
+def rank_ranges(differences: Mapping[tuple[str, str], Interval], lower_is_better: bool = False) -> dict[str, list[int]]:
     """Each model's [best, worst] possible rank, given the models that are significantly above and below it."""
     names = {name for pair in differences for name in pair}
     best, worst = dict.fromkeys(names, 1), dict.fromkeys(names, len(names))
     for (first, second), difference in differences.items():
         if difference.p is not None and difference.p < ALPHA:
-            winner, loser = (first, second) if difference.value > 0 else (second, first)
+            first_wins = difference.value < 0 if lower_is_better else difference.value > 0
+            winner, loser = (first, second) if first_wins else (second, first)
             worst[winner] -= 1
             best[loser] += 1
     return {name: [best[name], worst[name]] for name in names}

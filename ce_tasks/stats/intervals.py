@@ -1,7 +1,8 @@
 """Pooled statistics with their standard errors, by the delete-one-cluster jackknife."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,9 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Contrast = Sequence[Sequence[float]]
 """One cluster's scores: those of its positives, then those of its negatives. Logged samples give plain lists."""
+
+_HIGHEST_LOSS = 100
+"""Beyond it, the variance of a perplexity's variance would overflow."""
 
 
 class Estimate(NamedTuple):
@@ -43,6 +47,20 @@ def ratio(clusters: Sequence[Sequence[float]], empty: float | None = None) -> Es
     numerators, denominators = np.array([cluster[:2] for cluster in clusters], dtype=float).T
     numerator, denominator = numerators.sum(), denominators.sum()
     return _jackknife_ratio(numerator, denominator, numerator - numerators, denominator - denominators, empty)
+
+
+def perplexity(clusters: Sequence[Sequence[Any]]) -> Estimate:
+    """A cluster is (loss in nats, count). A loss of None, from a model that gave no number, leaves no perplexity."""
+    if any(loss is None for loss, _ in clusters):
+        return Estimate()
+    mean_loss = ratio(clusters)
+    if mean_loss.value is None:
+        return Estimate()
+    value = math.exp(min(mean_loss.value, _HIGHEST_LOSS))
+    if mean_loss.replicates is None:
+        return Estimate(value)
+    replicates = np.exp(mean_loss.replicates.clip(max=_HIGHEST_LOSS))
+    return Estimate(value, jackknife_stderr(replicates), replicates, mean_loss.clusters)
 
 
 def auc(clusters: Sequence[Contrast]) -> Estimate:

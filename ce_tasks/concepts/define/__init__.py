@@ -1,0 +1,1 @@
+"""Can a model say what a word now means?"""
