@@ -15,7 +15,7 @@ from ce_tasks.leaderboard.grouping import RunsByRow, group_into_columns, group_i
 from ce_tasks.leaderboard.items import Items
 from ce_tasks.leaderboard.models import RowKey, name_rows
 from ce_tasks.leaderboard.records import Board, Column
-from ce_tasks.leaderboard.runs import Run, read_folder
+from ce_tasks.leaderboard.runs import NAMED_SET, Run, read_folder
 from ce_tasks.leaderboard.scoring import score_column
 
 
@@ -40,7 +40,7 @@ def build(folder: Path, third_party_text: bool = True) -> BuiltBoard:
         samples = next((member.samples for member in members if member.samples), None)
         items = Items(first.benchmark, first.written, samples) if samples else None
         shows_text = third_party_text or first.bundled
-        columns.append(score_column(first, setting, runs_by_row, items, shows_text))
+        columns.append(score_column(first, setting, runs_by_row, items, shows_text, notes))
         packed_items.append(_pack_items(items, runs_by_row) if items and shows_text else "")
         limited_settings.append(first.benchmark.documents if first.limited else None)
         notes += _note_missing_samples(first.task, runs_by_row)
@@ -73,6 +73,8 @@ def _make_title(column: Column, columns: Sequence[Column], limited_setting: str 
     shown = []
     for name, value in column.setting.items():
         is_unusual = name == limited_setting or (name in defaults and value != defaults[name])
+        if name == NAMED_SET:
+            is_unusual = value not in column.task
         if is_unusual or any(other.setting.get(name) != value for other in same_task):
             shown.append(f"{name} {value}")
     return f"{column.task} ({', '.join(shown)})" if shown else column.task

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,18 @@ class RowKey(NamedTuple):
     setup: str
 
 
+class Weights(NamedTuple):
+    names: tuple[str, ...]
+    """Of the model, and of what is applied to it."""
+    sha256: str | None = None
+
+    def is_same_as(self, other: "Weights") -> bool:
+        """Without both hashes, a name's last part decides, since a folder may be named from different places."""
+        if self.sha256 and other.sha256:
+            return self.sha256 == other.sha256
+        return [Path(name).name for name in self.names] == [Path(name).name for name in other.names]
+
+
 @dataclass(frozen=True)
 class Model:
     label: str
@@ -34,6 +46,13 @@ class Model:
     training: Mapping[str, Any] | None
     training_unknown: bool
     """Whether the model's folder is gone or was trained again, so that its training record cannot be read."""
+    weights: Weights
+    base: Weights | None
+    """What it was taught from, if that is known."""
+    is_named: bool
+    """Whether the label is one that the user gave."""
+    defined: bool = False
+    """Whether the prompts had the definitions."""
 
     @classmethod
     def from_results(
@@ -71,7 +90,15 @@ class Model:
             precision=make_printable(precision),
             training=training,
             training_unknown=training_unknown,
+            weights=Weights(tuple(weight_names), manifest_entry.get("weights")),
+            base=_find_base(weight_names, training),
+            is_named=bool(given_name),
         )
+
+    def with_definitions(self) -> "Model":
+        """The same model under the option `defined`, which is a row of its own."""
+        label = self.label if self.is_named else f"{self.label}, defined"
+        return replace(self, label=label, recipe=fingerprint(self.recipe, "defined"), defined=True)
 
     @property
     def row_key(self) -> RowKey:
@@ -125,6 +152,13 @@ def _parse_arguments(model_args: Any) -> dict[str, Any]:
     if isinstance(model_args, str):
         return dict(re.findall(r"([^,=]+)=([^,]*)", model_args))
     return dict(model_args)
+
+
+def _find_base(weight_names: Sequence[str], training: Mapping[str, Any] | None) -> Weights | None:
+    """As the training record has it or, for an adapter, the model that it is applied to."""
+    if training and training.get("base"):
+        return Weights((training["base"],), training.get("base_sha256"))
+    return Weights((weight_names[0],)) if len(weight_names) > 1 else None
 
 
 def _make_label(back_end: str, weight_names: Sequence[str]) -> str:

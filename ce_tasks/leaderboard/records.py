@@ -24,6 +24,8 @@ class Row:
     groups: dict[str, dict[str, Score | None]] = field(default_factory=dict)
     """By group, then by metric."""
     roc: list[list[float]] | None = None
+    gap_closed: Score | None = None
+    """By the first metric: 0 for the untrained model, and 1 for that model with the definition in the prompt."""
 
 
 @dataclass
@@ -53,6 +55,13 @@ class Column:
     metrics: list[str]
     rows: list[Row]
     differences: dict[str, list[Difference]]
+    lower_is_better: list[str] = field(default_factory=list)
+    perplexities: list[str] = field(default_factory=list)
+    """The metrics that are no share from 0 to 1."""
+
+    @property
+    def has_gaps(self) -> bool:
+        return any(row.gap_closed for row in self.rows)
 
 
 @dataclass

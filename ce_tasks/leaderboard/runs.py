@@ -13,6 +13,7 @@ from ce_tasks.errors import InputError, describe, require_format
 from ce_tasks.files.atomic import is_draft
 from ce_tasks.files.limits import MAX_FILE_BYTES
 from ce_tasks.harness.benchmark import Benchmark, Statistic, all_benchmarks
+from ce_tasks.harness.options import DEFINED
 from ce_tasks.hashing import fingerprint
 from ce_tasks.leaderboard.migrations import upgrade_metadata
 from ce_tasks.leaderboard.models import Model, make_printable
@@ -22,6 +23,8 @@ MANIFEST = "ce_run.json"
 """Lists the folders under RUNS that belong to the latest `ce-eval run`."""
 RUNS = "runs"
 FORMAT = 1
+NAMED_SET = "set"
+"""The setting that says which of the package's sets a column is on, unless it is the usual one."""
 
 _RESULTS_NAME = re.compile(r".*_(\d{4}-\d\d-\d\dT[\d.-]+)\.json|results.*\.json")
 
@@ -131,7 +134,8 @@ def read_manifest(file: Path) -> list[dict[str, Any]]:
         manifest = json.loads(file.read_bytes())
         version = manifest["format"]
         entries = [
-            {"folder": run["folder"], "name": run["name"], "training": run["training"]} for run in manifest["runs"]
+            {"folder": run["folder"], "name": run["name"], "training": run["training"], "weights": run.get("weights")}
+            for run in manifest["runs"]
         ]
     except (ValueError, KeyError, TypeError):
         raise InputError(
@@ -180,13 +184,13 @@ def _parse_file(file: Path, manifest_entry: Mapping[str, Any]) -> ResultsFile:
 
 def _make_run(file: Path, results: _Results, model: Model, task: str, benchmark: Benchmark) -> Run:
     config, count = results.configs[task], results.counts[task]
-    scores = _read_scores(task, results.results[task], benchmark.metrics(config.written))
+    scores = _read_scores(task, results.results[task], benchmark, config.written)
     timestamp = _RESULTS_NAME.sub(r"\1", file.name)
     return Run(
         task=make_printable(task),
         benchmark=benchmark,
         written=config.written,
-        model=model,
+        model=model.with_definitions() if config.metadata.get(DEFINED) else model,
         setting=_describe_setting(results, task, benchmark),
         documents=min(count.effective, count.original),
         limited=count.limited,
@@ -199,12 +203,13 @@ def _make_run(file: Path, results: _Results, model: Model, task: str, benchmark:
     )
 
 
-def _read_scores(task: str, reported: Mapping[str, Any], metrics: Mapping[str, Statistic]) -> dict[str, Estimate]:
+def _read_scores(task: str, reported: Mapping[str, Any], benchmark: Benchmark, written: bool) -> dict[str, Estimate]:
     """lm-eval's keys are "<metric>,<filter>", and our tasks have only the filter "none"."""
+    metrics = benchmark.metrics(written)
     numbers = {key.removesuffix(",none"): value for key, value in reported.items() if isinstance(value, int | float)}
     if not any(f"{name},none" in reported for name in metrics):
         raise ValueError(f"{task} has no scores")
-    if not all(0 <= numbers[name] <= 1 for name in metrics if name in numbers):
+    if not all(0 <= numbers[name] <= 1 for name in metrics.keys() - benchmark.perplexities if name in numbers):
         raise ValueError(f"{task} has a score outside 0 to 1")
     return {name: Estimate(value, numbers.get(f"{name}_stderr")) for name, value in numbers.items()}
 
@@ -218,6 +223,9 @@ def _describe_setting(results: _Results, task: str, benchmark: Benchmark) -> dic
         benchmark.documents: f"{count.effective} of {count.original}" if count.limited else count.original,
         "shots": shots,
     }
+    for option in benchmark.options.FILES:
+        if config.metadata.get(option) in benchmark.options.NAMED_DATA:
+            setting[NAMED_SET] = config.metadata[option]
     for option in benchmark.options.compared():
         setting[option] = config.metadata.get(option)
     if shots and benchmark.draws_examples(config.metadata):

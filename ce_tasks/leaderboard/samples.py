@@ -112,7 +112,8 @@ def _read_yes_or_no_answers(run: Run, rows: Sequence[Any]) -> tuple[Any, list[bo
     if run.written:
         answers = [answer for row in rows for answer in upgrade_written_answers(row.answered, row.filtered_resps)]
         return np.array([_SIGNS[answer] for answer in answers]), [answer is not None for answer in answers]
-    loglikelihoods = [float(pair[0]) for row in rows for pair in row.filtered_resps]
+    responses = (run.benchmark.select_item_responses(row.filtered_resps, row.answered) for row in rows)
+    loglikelihoods = [float(pair[0]) for pairs in responses for pair in pairs]
     return np.array(yesno.differences(loglikelihoods)), yesno.are_numbers(loglikelihoods)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ce_tasks.leaderboard.gap import score_gaps
 from ce_tasks.leaderboard.grouping import LoadedRun, RunsByRow
 from ce_tasks.leaderboard.items import Items
 from ce_tasks.leaderboard.records import Column, Difference, Row, Score
@@ -11,7 +12,7 @@ from ce_tasks.stats.intervals import Estimate
 
 
 def score_column(
-    first: Run, setting: dict[str, str], runs_by_row: RunsByRow, items: Items | None, shows_text: bool
+    first: Run, setting: dict[str, str], runs_by_row: RunsByRow, items: Items | None, shows_text: bool, notes: list[str]
 ) -> Column:
     """`first` stands for all of the column's runs in what they share."""
     benchmark, metrics = first.benchmark, list(first.metrics)
@@ -28,12 +29,18 @@ def score_column(
 
     differences = {}
     for metric in metrics:
-        estimates = {name: [_get_estimate(seed, metric) for seed in seeds] for name, seeds in runs_by_row.items()}
+        estimates = _list_estimates(runs_by_row, metric)
         pairs = compare_all_pairs(estimates)
         differences[metric] = [Difference(*names, gap.value, gap.margin, gap.p) for names, gap in pairs.items()]
-        ranks = rank_ranges(pairs)
+        ranks = rank_ranges(pairs, metric in benchmark.lower_is_better)
         for row in rows:
-            row.scores[metric] = _make_score(mean_interval(estimates[row.model], clusters), ranks.get(row.model))
+            interval = mean_interval(estimates[row.model], clusters)
+            row.scores[metric] = _make_score(interval, ranks.get(row.model), metric not in benchmark.perplexities)
+
+    models = {name: seeds[0].run.model for name, seeds in runs_by_row.items()}
+    gaps = score_gaps(first.task, models, _list_estimates(runs_by_row, metrics[0]), notes)
+    for row in rows:
+        row.gap_closed = gaps.get(row.model)
 
     if items and benchmark.yes_or_no:
         _add_roc_curves(rows, runs_by_row, items)
@@ -48,7 +55,13 @@ def score_column(
         metrics=metrics,
         rows=_sort_best_first(rows, metrics[0]),
         differences=differences,
+        lower_is_better=sorted(benchmark.lower_is_better),
+        perplexities=sorted(benchmark.perplexities),
     )
+
+
+def _list_estimates(runs_by_row: RunsByRow, metric: str) -> dict[str, list[Estimate]]:
+    return {name: [_get_estimate(seed, metric) for seed in seeds] for name, seeds in runs_by_row.items()}
 
 
 def _get_estimate(seed: LoadedRun, metric: str) -> Estimate:
@@ -67,11 +80,13 @@ def _score_group(
     return scores
 
 
-def _make_score(interval: Interval | None, rank: list[int] | None = None) -> Score | None:
+def _make_score(interval: Interval | None, rank: list[int] | None = None, is_share: bool = True) -> Score | None:
     if interval is None:
         return None
     if not interval.margin:  # A margin of 0 comes from clusters that all agree, which does not show certainty.
         return Score(interval.value, None, rank)
+    if not is_share:
+        return Score(interval.value, interval.margin, rank)
     # A few unequal clusters can give an interval that reaches past both 0 and 1.
     widest = max(interval.value, 1 - interval.value)
     return Score(interval.value, min(interval.margin, widest), rank)
@@ -98,6 +113,8 @@ def _sort_best_first(rows: Sequence[Row], metric: str) -> list[Row]:
 def _describe_setup(seeds: Sequence[LoadedRun]) -> str:
     run = seeds[0].run
     parts = []
+    if run.model.defined:
+        parts.append("definition in the prompt")
     if run.model.chat:
         parts.append("chat template")
     if run.model.precision:

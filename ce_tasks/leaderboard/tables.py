@@ -1,5 +1,6 @@
 """The board as tables of plain text, and those in Markdown, LaTeX and the terminal."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -17,7 +18,12 @@ LEGEND = (
     "with Holm's correction within each metric of a task."
 )
 CAUTION = "Measured on other data, which was not published, so not comparable with the scores above."
+LOWER_IS_BETTER = "↓ Lower is better. A perplexity is given as it is, and not in points."
 TRAINED = "† Trained on the definitions of the benchmark's concepts."
+GAP_CLOSED = (
+    "Gap closed is the percentage of the way from the model that a row was taught from (0) to that model with the "
+    "definition in the prompt (100), by the first metric."
+)
 
 _LEFT_ALIGNED = ("Model", "Setup")
 _MARKDOWN_MARKUP = re.compile(
@@ -36,6 +42,7 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "*": "{*}",
     "±": r"$\pm$",
     "†": r"$\dagger$",
+    "↓": r"$\downarrow$",
     "–": "--",
 }
 _FIT_TO_PAGE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
@@ -53,10 +60,15 @@ def make_result_tables(board: Board) -> Iterator[Table]:
     """A table for each column."""
     for column in board.columns:
         first_metric = column.metrics[0]
-        header = ["Model", f"Rank by {first_metric}", *column.metrics, "Setup"]
+        titles = [f"{metric} ↓" if metric in column.lower_is_better else metric for metric in column.metrics]
+        if column.has_gaps:
+            titles.insert(1, "Gap closed")
+        header = ["Model", f"Rank by {first_metric}", *titles, "Setup"]
         rows = []
         for row in column.rows:
-            scores = [_format_score(score) for score in row.scores.values()]
+            scores = [_format_score(score, metric not in column.perplexities) for metric, score in row.scores.items()]
+            if column.has_gaps:
+                scores.insert(1, _format_score(row.gap_closed) if row.gap_closed else "")
             rows.append([_format_name(board, row), _format_rank(row.scores[first_metric]), *scores, row.setup])
         yield Table(column.title, ", ".join(_list_settings(column)) + ".", header, rows)
 
@@ -73,17 +85,18 @@ def list_remarks(board: Board) -> list[str]:
 
 
 def list_scores(board: Board) -> list[dict[str, Any]]:
-    """The rows of the CSV file: one for each score, from 0 to 1."""
+    """The rows of the CSV file: one for each score. A share is from 0 to 1, and not in points."""
     records = []
     for column in board.columns:
         for row in column.rows:
-            for metric, score in row.scores.items():
+            gap = {"gap_closed": row.gap_closed} if row.gap_closed else {}
+            for metric, score in (row.scores | gap).items():
                 records.append(
                     {
                         "task": column.title,
                         "model": row.model,
                         "metric": metric,
-                        **_make_score_fields(score),
+                        **_make_score_fields(score, *_find_bounds(column, metric)),
                         "seeds": row.seeds,
                         "trained_on_concepts": row.model in board.trained,
                         "setup": row.setup,
@@ -180,21 +193,35 @@ def _escape_latex(text: str) -> str:
 
 
 def _list_legends(board: Board) -> list[str]:
-    return [LEGEND, TRAINED] if board.trained else [LEGEND]
+    legends = [LEGEND]
+    if any(column.lower_is_better for column in board.columns):
+        legends.append(LOWER_IS_BETTER)
+    if any(column.has_gaps for column in board.columns):
+        legends.append(GAP_CLOSED)
+    if board.trained:
+        legends.append(TRAINED)
+    return legends
 
 
 def _list_settings(column: Column) -> list[str]:
     return [f"{name} {value}" for name, value in column.setting.items()]
 
 
-def _make_score_fields(score: Score | None) -> dict[str, float | None]:
+def _find_bounds(column: Column, metric: str) -> tuple[float, float]:
+    """The lowest and the highest value that it can have."""
+    if metric == "gap_closed":
+        return -math.inf, math.inf
+    return (1.0, math.inf) if metric in column.perplexities else (0.0, 1.0)
+
+
+def _make_score_fields(score: Score | None, lowest: float, highest: float) -> dict[str, float | None]:
     fields: dict[str, float | None] = dict.fromkeys(["value", "low", "high", "best_rank", "worst_rank"])
     if score is None:
         return fields
     fields["value"] = score.value
     if score.margin is not None:
-        fields["low"] = max(0.0, score.value - score.margin)
-        fields["high"] = min(1.0, score.value + score.margin)
+        fields["low"] = max(lowest, score.value - score.margin)
+        fields["high"] = min(highest, score.value + score.margin)
     if score.rank:
         fields["best_rank"], fields["worst_rank"] = score.rank
     return fields
@@ -209,12 +236,13 @@ def _format_name(board: Board, row: Row) -> str:
     return name
 
 
-def _format_score(score: Score | None) -> str:
+def _format_score(score: Score | None, in_points: bool = True) -> str:
     if score is None:
         return "N/A"
+    scale = 100 if in_points else 1
     if score.margin is None:
-        return f"{100 * score.value:.1f}"
-    return f"{100 * score.value:.1f} ± {100 * score.margin:.1f}"
+        return f"{scale * score.value:.1f}"
+    return f"{scale * score.value:.1f} ± {scale * score.margin:.1f}"
 
 
 def _format_rank(score: Score | None) -> str:

@@ -5,7 +5,10 @@ const ALPHA = 0.05;
 
 const kept = (name) => name.toLowerCase().includes($("filter").value.trim().toLowerCase());
 const rankOf = (score) => (score?.rank ? [...new Set(score.rank)].join("–") : "N/A");
-const plusMinus = (margin) => (margin == null ? "" : `± ${points(margin)}`);
+const plusMinus = (margin, scale) => (margin == null ? "" : `± ${points(margin, scale)}`);
+const scaleOf = (column, metric) => (column.perplexities.includes(metric) ? 1 : 100);
+const signOf = (column, metric) => (column.lower_is_better.includes(metric) ? -1 : 1);
+const titleOf = (column, metric) => (signOf(column, metric) < 0 ? `${metric} ↓` : metric);
 const seedsOf = (row) => (row.seeds > 1 ? `${row.seeds} seeds` : "");
 const joined = (...texts) => texts.filter(Boolean).join(", ");
 
@@ -13,9 +16,9 @@ function nameCell(name, below = "") {
   return { show: [name, board.trained.includes(name) && "\u00a0†", below && el("small", {}, below)], by: name };
 }
 
-function scoreCell(score, below = "") {
+function scoreCell(score, below = "", scale = 100) {
   if (!score) return { show: "N/A" };
-  const show = [points(score.value), " ", el("span", { class: "quiet" }, plusMinus(score.margin)), below && el("small", {}, below)];
+  const show = [points(score.value, scale), " ", el("span", { class: "quiet" }, plusMinus(score.margin, scale)), below && el("small", {}, below)];
   return { show, by: score.value, class: score.rank?.[0] === 1 ? "best" : null };
 }
 
@@ -30,23 +33,30 @@ function drawOverview() {
 }
 
 function drawScores(column, rows, metric) {
-  const ends = (score) => [Math.max(0, score.value - (score.margin ?? 0)), Math.min(1, score.value + (score.margin ?? 0))];
+  const scale = scaleOf(column, metric);
+  const highest = scale === 100 ? 1 : Infinity;
+  const ends = (score) => [Math.max(0, score.value - (score.margin ?? 0)), Math.min(highest, score.value + (score.margin ?? 0))];
   const all = rows.filter((row) => row.scores[metric]).flatMap((row) => ends(row.scores[metric]));
-  const low = Math.min(0.9, Math.floor(10 * Math.min(...all)) / 10);
-  const high = Math.max(low + 0.1, Math.ceil(10 * Math.max(...all)) / 10);
+  // The ticks are ten points apart or, for a perplexity, the power of ten that gives at most ten of them.
+  const step = scale === 100 ? 0.1 : 10 ** Math.floor(Math.log10(Math.max(1, ...all)));
+  const low = Math.min(highest - step, step * Math.floor(Math.min(...all) / step));
+  const high = Math.max(low + step, step * Math.ceil(Math.max(...all) / step));
   const x = (value) => `${4 + (92 * (value - low)) / (high - low)}%`;
-  const ticks = Array.from({ length: Math.round(10 * (high - low)) + 1 }, (_, at) => low + at / 10);
+  const ticks = Array.from({ length: Math.round((high - low) / step) + 1 }, (_, at) => low + at * step);
   const axis = el("svg", { class: "plot", role: "img", "aria-label": `${metric} with its 95% interval` },
-    ticks.map((tick) => el("text", { x: x(tick), y: "80%", "text-anchor": "middle" }, Math.round(100 * tick))));
+    ticks.map((tick) => el("text", { x: x(tick), y: "80%", "text-anchor": "middle" }, Math.round(scale * tick))));
   const plot = (score) => score && el("svg", { class: "plot", "aria-hidden": true },
     ticks.map((tick) => el("line", { class: "grid", x1: x(tick), x2: x(tick), y1: "-40%", y2: "140%" })),
     el("line", { class: "estimate", x1: x(ends(score)[0]), x2: x(ends(score)[1]), y1: "50%", y2: "50%" }),
     el("circle", { class: "estimate", cx: x(score.value), cy: "50%", r: 3 }));
   const others = column.metrics.filter((name) => name !== metric);
-  $("scores").replaceChildren(table("Scores", ["Model", "Rank", metric, axis, ...others], rows.map((row) => {
+  const showsGap = metric === column.metrics[0] && column.rows.some((row) => row.gap_closed);
+  const header = ["Model", "Rank", titleOf(column, metric), axis, ...(showsGap ? ["Gap closed"] : []), ...others.map((name) => titleOf(column, name))];
+  $("scores").replaceChildren(table("Scores", header, rows.map((row) => {
+    const gap = showsGap ? [row.gap_closed ? scoreCell(row.gap_closed) : { show: "" }] : [];
     const score = row.scores[metric];
     return [nameCell(row.model, joined(seedsOf(row), row.setup)), { show: rankOf(score), by: score?.rank && score.rank[0] + score.rank[1] },
-      scoreCell(score), { show: plot(score) }, ...others.map((name) => scoreCell(row.scores[name]))];
+      scoreCell(score, "", scale), { show: plot(score) }, ...gap, ...others.map((name) => scoreCell(row.scores[name], "", scaleOf(column, name)))];
   })));
 }
 
@@ -56,9 +66,10 @@ function drawDifferences(column, rows, metric) {
   const cell = (pair) => {
     if (!pair) return { show: "" };
     const real = pair.p < ALPHA;
+    const scale = scaleOf(column, metric);
     return {
-      show: [`${pair.value > 0 ? "+" : ""}${points(pair.value)}${real ? "*" : ""}`, el("small", {}, plusMinus(pair.margin))],
-      class: real ? (pair.value > 0 ? "good" : "bad") : null,
+      show: [`${pair.value > 0 ? "+" : ""}${points(pair.value, scale)}${real ? "*" : ""}`, el("small", {}, plusMinus(pair.margin, scale))],
+      class: real ? (signOf(column, metric) * pair.value > 0 ? "good" : "bad") : null,
       title: `p = ${pair.p.toPrecision(2)} after Holm's correction`,
     };
   };
@@ -101,7 +112,7 @@ function drawGroups(column, rows, metric) {
 function drawTask() {
   const column = board.columns[$("task").selectedIndex];
   const metric = $("metric").value;
-  const value = (row) => row.scores[metric]?.value ?? -1;
+  const value = (row) => (row.scores[metric] ? signOf(column, metric) * row.scores[metric].value : -Number.MAX_VALUE);
   const rows = column.rows.filter((row) => kept(row.model)).sort((a, b) => value(b) - value(a));
   $("setting").textContent = Object.entries(column.setting).map((pair) => pair.join(" ")).join(", ");
   for (const draw of [drawScores, drawDifferences, drawRoc, drawGroups]) draw(column, rows, metric);

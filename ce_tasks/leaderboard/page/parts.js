@@ -10,7 +10,7 @@ function el(tag, attributes = {}, ...children) {
   return node;
 }
 
-const points = (value) => (100 * value).toFixed(1);
+const points = (value, scale = 100) => (scale * value).toFixed(1);
 
 function offer(select, labels, chosen = 0) {
   select.replaceChildren(...labels.map((label) => el("option", {}, label)));

@@ -57,6 +57,8 @@ class ModelEntry(_Strict):
     back_end: str | None = None
     args: dict[str, Any] = {}
     chat: bool | None = None
+    defined: bool = False
+    """Whether its prompts have the definitions. It then runs only the tasks that can give them."""
     tasks: Annotated[list[str], BeforeValidator(_wrap_in_list)] | None = None
     base_url: str | None = None
     key_variable: str | None = None

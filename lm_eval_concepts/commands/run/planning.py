@@ -9,8 +9,9 @@ from typing import Any
 from lm_eval.tasks import TaskManager
 
 from ce_tasks.errors import InputError, refuse, suggestion
+from ce_tasks.files.weights import weights_hash
 from ce_tasks.harness.benchmark import all_benchmarks
-from ce_tasks.harness.options import refuse_unused
+from ce_tasks.harness.options import DEFINED, refuse_unused
 from ce_tasks.hashing import fingerprint
 from lm_eval_concepts.commands.run.candidates import Candidate, make_candidate
 from lm_eval_concepts.commands.run.config import Config, ModelEntry, TaskEntry, read_config
@@ -21,6 +22,14 @@ class Work:
     model: Candidate
     jobs: dict[str, TaskEntry]
     """By the name of the folder for their results, which is made from all that decides them."""
+
+    def hash_weights(self) -> str | None:
+        """For a model that is given the definitions, by which the leaderboard finds those that were taught from it."""
+        arguments = self.model.arguments
+        is_defined = any(job.options.get(DEFINED) for job in self.jobs.values())
+        if not is_defined or "pretrained" not in arguments or "peft" in arguments or "base_url" in arguments:
+            return None
+        return weights_hash(arguments["pretrained"], arguments.get("revision"), arguments.get("subfolder", ""))
 
 
 def plan_work(path: Path) -> list[Work]:
@@ -37,11 +46,14 @@ def plan_work(path: Path) -> list[Work]:
             except InputError as error:
                 problems.append(f"{name}: {error}")
                 continue
-            forms = (
-                (task, model.task_for(loader.load(task)))
-                for task in tasks
-                if entry.tasks is None or task.task in entry.tasks
-            )
+            asked = [task for task in tasks if entry.tasks is None or task.task in entry.tasks]
+            if entry.defined:
+                able = [task for task in asked if loader.takes_defined(task)]
+                if problem := _find_problem_with_defined(entry, model, asked, able):
+                    problems.append(f"{name}: {problem}")
+                    continue
+                asked = [_set_defined(task, True) for task in able]
+            forms = ((task, model.task_for(loader.load(task))) for task in asked)
             chosen.append((model, [task.model_copy(update={"task": form}) for task, form in forms if form]))
             if not chosen[-1][1]:
                 problems.append(f"{name}: {model.back_end} can answer none of its tasks")
@@ -52,13 +64,33 @@ def plan_work(path: Path) -> list[Work]:
         listed = [model for model, _ in chosen if model.back_end == "ce-baseline"]
         baseline = listed[0] if listed else make_candidate(ModelEntry(model=["ce-baseline"]), "ce-baseline", home)
         chosen = [(baseline, columns), *(one for one in chosen if one[0] is not baseline)]
-    return [
-        Work(
-            model,
-            {fingerprint(model.identity, model.chat, loader.deciding(task))[:16]: loader.own(task) for task in own},
-        )
-        for model, own in chosen
-    ]
+    return [_make_work(model, own, loader) for model, own in chosen]
+
+
+def _make_work(model: Candidate, tasks: Sequence[TaskEntry], loader: "_TaskLoader") -> Work:
+    if model.back_end == "ce-baseline":  # It reads no prompt, and a column is the same with definitions or without.
+        tasks = [_set_defined(task, False) for task in tasks]
+    jobs = {fingerprint(model.identity, model.chat, loader.deciding(task))[:16]: loader.own(task) for task in tasks}
+    return Work(model, jobs)
+
+
+def _set_defined(task: TaskEntry, defined: bool) -> TaskEntry:
+    options = {name: value for name, value in task.options.items() if name != DEFINED}
+    if defined:
+        options[DEFINED] = True
+    return task.model_copy(update={"options": options})
+
+
+def _find_problem_with_defined(
+    entry: ModelEntry, model: Candidate, asked: Sequence[TaskEntry], able: Sequence[TaskEntry]
+) -> str | None:
+    """`able` are those of the `asked` tasks that take the option. The file's others may be meant for other models."""
+    if model.back_end == "ce-baseline":
+        return "`defined` has no effect on ce-baseline"
+    unable = [task.task for task in asked if task not in able]
+    if unable and (entry.tasks or not able):
+        return f"`defined` has no effect on {', '.join(unable)}"
+    return None
 
 
 class _TaskLoader:
@@ -70,7 +102,13 @@ class _TaskLoader:
 
     def located(self, entry: TaskEntry) -> TaskEntry:
         """With its files' full paths."""
-        names = [name for one in all_benchmarks().values() for name in one.options.FILES if entry.options.get(name)]
+        kinds = [benchmark.options for benchmark in all_benchmarks().values()]
+        names = [
+            name
+            for kind in kinds
+            for name in kind.FILES
+            if entry.options.get(name) and entry.options[name] not in kind.NAMED_DATA
+        ]
         files = {name: str(self._home / Path(str(entry.options[name])).expanduser()) for name in names}
         return entry.model_copy(update={"options": entry.options | files})
 
@@ -80,6 +118,10 @@ class _TaskLoader:
             manager = TaskManager(include_defaults=False, metadata=entry.options)
             self._loaded[key] = manager.load([entry.task])["tasks"][entry.task]
         return self._loaded[key]
+
+    def takes_defined(self, entry: TaskEntry) -> bool:
+        task = self.load(entry)
+        return DEFINED in task.options.taken(task.written)
 
     def own(self, entry: TaskEntry) -> TaskEntry:
         """Without the options that are meant for the config's other tasks."""
@@ -93,6 +135,8 @@ class _TaskLoader:
         recorded = {
             name: task.config.metadata[name] for name in ("version", "data_sha256", *task.BENCHMARK.options.compared())
         }
+        if task.config.metadata.get(DEFINED):  # Only if set, so that work from before the option still counts.
+            recorded[DEFINED] = True
         shots = task.config.num_fewshot
         if shots != 0 and entry.num_fewshot is not None:
             shots = entry.num_fewshot

@@ -76,9 +76,10 @@ def _require_our_manifest(file: Path) -> None:
 
 
 def _write_manifest(plan: Sequence[Work], manifest: Path) -> None:
-    runs = [
-        {"folder": key, "name": work.model.name, "training": work.model.training} for work in plan for key in work.jobs
-    ]
+    runs = []
+    for work in plan:
+        model = {"name": work.model.name, "training": work.model.training, "weights": work.hash_weights()}
+        runs += [{"folder": key, **model} for key in work.jobs]
     with write_atomically(manifest) as draft:
         draft.write_text(json.dumps({"format": FORMAT, "runs": runs}))
 
