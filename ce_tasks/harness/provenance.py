@@ -33,6 +33,8 @@ def read_training(arguments: Mapping[str, Any], date: float = float("inf")) -> d
                     "seed": settings["seed"],
                     "chat": settings["apply_chat_template"],
                     "concepts": record.get("concepts"),
+                    "base": settings.get("model_name_or_path"),
+                    "base_sha256": record.get("base_model", {}).get("sha256"),
                 }
     return None
 
