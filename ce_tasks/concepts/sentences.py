@@ -4,7 +4,12 @@ import re
 
 from ce_tasks.concepts.words import find_word, split_words
 
-_BOUNDARY = re.compile(r"[;；]\s*|(?<=[。！？])(?![”」;；])|(?:(?<=[.!?])|(?<=[.!?][\"”]))(?:,\s*|\s+)")
+_BOUNDARY = re.compile(
+    r"[;；]"
+    r"|(?<=[。！？])(?![”」])"
+    r"|(?<!\b[A-Za-z]\.)(?<!\b[DMS][rst]\.)(?<!\bMrs\.)"  # Not in "e.g. this" or "Dr. Wu".
+    r"(?:(?<=[.!?])|(?<=[.!?][\"”]))[,\s]"
+)
 
 
 def divide_line(concept: str, line: str) -> list[str]:

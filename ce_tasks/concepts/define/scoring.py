@@ -32,12 +32,14 @@ def count_answer_tokens(layout: Layout) -> int:
 
 
 def question(doc: Doc, layout: Layout, defined: bool) -> Any:
-    word = doc["concept"]
-    asked = f"In {doc['field']}, what" if doc["field"] else "What"
-    asked += f' does the word "{word}" mean?'
+    """Without a chat template the answer is begun, since a base model might go on with more questions."""
+    word, field = doc["concept"], doc["field"]
+    asked, cue = f'What does the word "{word}" mean?', f'\nAnswer: "{word}" means'
+    if field:
+        asked, cue = f'In {field}, what does the word "{word}" mean?', f'\nAnswer: In {field}, "{word}" means'
     if layout.chat_template:
         asked += " Answer in one sentence."
-    return layout.ask(after_definition(word, doc["new_definition"] if defined else "", asked), "\nAnswer: It means")
+    return layout.ask(after_definition(word, doc["new_definition"] if defined else "", asked), cue)
 
 
 def list_definitions(docs: Sequence[Doc]) -> list[str]:
