@@ -27,14 +27,14 @@ def read_training(arguments: Mapping[str, Any], date: float = float("inf")) -> d
         if folder and is_unchanged_since(folder, date):
             with suppress(OSError, ValueError, KeyError):
                 record = json.loads(Path(folder, TRAINING_RECORD).read_bytes())
-                settings = record["settings"]
+                settings, base = record["settings"], record.get("base_model", {})
                 return {
                     "recipe": fingerprint(settings | {"seed": None}),
                     "seed": settings["seed"],
                     "chat": settings["apply_chat_template"],
                     "concepts": record.get("concepts"),
                     "base": settings.get("model_name_or_path"),
-                    "base_sha256": record.get("base_model", {}).get("sha256"),
+                    "base_sha256": None if "adapter_sha256" in base else base.get("sha256"),
                 }
     return None
 
