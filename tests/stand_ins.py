@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from dataclasses import replace
 
 from sklearn.feature_extraction.text import HashingVectorizer
@@ -59,7 +58,3 @@ def pin_small_newterm(folder, monkeypatch):
         file.parent.mkdir(parents=True)
         file.write_bytes(content)
         monkeypatch.setitem(corpus.QUESTIONS, split, replace(pinned, sha256=hashlib.sha256(content).hexdigest()))
-
-
-def find_number(text):
-    return int(re.search(r"\d+", text)[0])

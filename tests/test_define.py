@@ -34,7 +34,7 @@ def test_an_answer_is_right_if_the_new_definition_is_the_nearest(jsonl, answer, 
 def test_the_word_is_taken_out_and_a_limit_leaves_all_definitions_in(jsonl, embedded):
     model = Scripted(lambda request: "The {0}'s {0} is odd".format(request.doc["concept"].title()))
     evaluate(model, TASK, {"concepts": jsonl(ROWS)}, limit=1)
-    assert embedded[-1] == "The is odd" and len(embedded) == 2 * len(ROWS) + 1
+    assert embedded[-1] == "The is odd" and {row["new_definition"] for row in ROWS} < {*embedded}
 
 
 @pytest.mark.parametrize(

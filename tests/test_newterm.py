@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 from conftest import Scripted, evaluate
-from stand_ins import find_number, pin_small_newterm
+from stand_ins import pin_small_newterm
 
 from ce_tasks.concepts.newterm import corpus
 from ce_tasks.concepts.newterm.benchmark import BENCHMARK
@@ -20,7 +20,7 @@ def test_a_choice_is_scored_against_the_link_alone_and_a_term_is_a_cluster(small
     def knows_two_terms(request):
         """The first choice is the likeliest with or without the sentence."""
         choice, has_sentence = request.idx // 2, request.doc["sentence"] in request.args[0]
-        wanted = request.doc["target"] + (find_number(request.doc["concept"]) >= 2)
+        wanted = request.doc["target"] + (int(request.doc["concept"][-1]) >= 2)
         return -10.0 * choice + (has_sentence and choice == wanted % 4)
 
     metrics, _, _ = evaluate(Scripted(knows_two_terms), "newterm")

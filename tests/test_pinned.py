@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from conftest import Scripted, evaluate
 from lm_eval.tasks import TaskManager
+from stand_ins import ROWS, pin_small_newterm, use_word_counts_as_encoder
 
 from ce_tasks.hashing import fingerprint
 from ce_tasks.sememe import kdml
@@ -18,7 +19,17 @@ from ce_tasks.sememe.formats import FORMATS
 
 PINNED = json.loads((Path(__file__).parent / "pinned.json").read_text())
 TASKS = TaskManager(include_defaults=False).all_tasks
-METRICS = ("auc", "acc", "f1", "auc_hard", "auc_old", "triple_f1", "sememe_f1", "relation_f1", "first_f1", "parsed")
+METRICS = (
+    *("auc", "acc", "f1", "auc_hard", "auc_old", "ppl_after_word", "looping"),
+    *("triple_f1", "sememe_f1", "relation_f1", "first_f1", "parsed"),
+)
+DEFINITIONS = [
+    "{new_definition}",
+    "{old_definition}",
+    "a {concept}",
+    "{new_definition} or {new_definition}",
+    "{concept}",
+]
 WORDS = ["Yes", " no.", "**Yes**, it is", "No he is not", "The answer is Yes", "<think>Yes</think>No", "否", "Maybe"]
 TREES = [
     "{gold}",
@@ -35,6 +46,8 @@ def fixed_answer(request):
     number = int(fingerprint(request.doc_id, request.idx), 16)
     if request.request_type == "loglikelihood":
         return math.nan if number % 17 == 0 else -(number % 1000) / 100
+    if request.task_name == "conceptenrich_define":
+        return DEFINITIONS[request.doc_id % len(DEFINITIONS)].format(**request.doc)
     if "target" not in request.doc:
         return WORDS[number % len(WORDS)]
     write = FORMATS[request.doc["format"]].write
@@ -58,13 +71,34 @@ def require_pinned(name, task, *variations):
     assert found == PINNED.get(name, {}).get(version), f"{name} version {version} has the hash {found}"
 
 
-@pytest.mark.parametrize("task", [task for task in TASKS if task.startswith("conceptenrich")])
+@pytest.mark.parametrize("task", ["conceptenrich", "conceptenrich_defined", "conceptenrich_gen", "conceptenrich_yesno"])
 def test_concept_tasks(task, jsonl):
     rows = [
         {"concept": word, "old_definition": "one", "new_definition": "another", "instances": [f"{word} 1", f"{word} 2"]}
         for word in ("user", "hour", "MP3", "cookies", "云")
     ]
     require_pinned(task, task, {"metadata": {"split": "dev"}}, {"metadata": {"concepts": jsonl(rows)}})
+
+
+@pytest.mark.parametrize("task", ["conceptenrich_usage", "conceptenrich_define"])
+def test_tasks_of_use(task, jsonl, monkeypatch):
+    use_word_counts_as_encoder(monkeypatch)
+    options = [{"split": "dev", "defined": True}, {"concepts": "invented"}, {"concepts": jsonl(ROWS[:2])}]
+    require_pinned(task, task, *({"metadata": metadata} for metadata in options))
+
+
+@pytest.mark.parametrize("task", ["conceptenrich_invented", "conceptenrich_invented_gen"])
+def test_invented_tasks(task):
+    require_pinned(task, task, {"metadata": {"split": "dev", "defined": True}})
+
+
+@pytest.mark.parametrize("name", ["newterm", "newterm on the stand-in"])
+def test_newterm(name, request, tmp_path, monkeypatch):
+    if name == "newterm":
+        request.getfixturevalue("third_party_data")
+    else:
+        pin_small_newterm(tmp_path, monkeypatch)
+    require_pinned(name, "newterm", {"metadata": {"split": "dev", "defined": True}})
 
 
 @pytest.mark.parametrize("task", [task for task in TASKS if task.startswith("sememe")])

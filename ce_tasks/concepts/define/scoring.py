@@ -47,25 +47,18 @@ def list_definitions(docs: Sequence[Doc]) -> list[str]:
     return sorted({doc[column] for doc in docs for column in ("old_definition", "new_definition")} - {""})
 
 
-class Judge:
-    """Finds the definition that an answer lies nearest to, by a sentence encoder."""
-
-    def __init__(self, definitions: Sequence[str]) -> None:
-        self._embed = model_function("embed")
-        self._definitions = definitions
-        self._vectors = self._embed(definitions)
-
-    def judge(self, docs: Sequence[Doc], answers: Sequence[str]) -> list[Verdict]:
-        """Each answer is for the document in its place. Its word is taken out, or that alone would name the topic."""
-        pairs = list(zip(docs, answers, strict=True))
-        # Tokenizers raise on a lone surrogate, which an API may send.
-        texts = [words.remove_word(doc["concept"], answer.encode(errors="replace").decode()) for doc, answer in pairs]
-        closest = (self._embed(texts) @ self._vectors.T).argmax(axis=1)
-        verdicts = []
-        for (doc, answer), text, index in zip(pairs, texts, closest, strict=True):
-            nearest = self._definitions[index] if words.split_words(text) else None
-            verdicts.append(Verdict(nearest, nearest == doc["new_definition"], repeats_a_run(answer)))
-        return verdicts
+def judge(docs: Sequence[Doc], answers: Sequence[str], definitions: Sequence[str]) -> list[Verdict]:
+    """Each answer is for the document in its place. Its word is taken out, or that alone would name the topic."""
+    pairs = list(zip(docs, answers, strict=True))
+    # Tokenizers raise on a lone surrogate, which an API may send.
+    texts = [words.remove_word(doc["concept"], answer.encode(errors="replace").decode()) for doc, answer in pairs]
+    vectors = model_function("embed")([*definitions, *texts])
+    closest = (vectors[len(definitions) :] @ vectors[: len(definitions)].T).argmax(axis=1)
+    verdicts = []
+    for (doc, answer), text, index in zip(pairs, texts, closest, strict=True):
+        nearest = definitions[index] if words.split_words(text) else None
+        verdicts.append(Verdict(nearest, nearest == doc["new_definition"], repeats_a_run(answer)))
+    return verdicts
 
 
 def repeats_a_run(answer: str) -> bool:

@@ -11,6 +11,7 @@ from ce_tasks.concepts.records import in_split, read_concepts
 from ce_tasks.errors import InputError
 from ce_tasks.harness.benchmark import Doc, Statistic
 from ce_tasks.harness.generation import Generation, count_cuts
+from ce_tasks.harness.model_functions import model_function
 from ce_tasks.harness.prompting import Layout, Window
 from ce_tasks.hashing import fingerprint
 from ce_tasks.stats.intervals import ratio
@@ -33,9 +34,7 @@ class DefineTask(DefinableTask[ConceptOptions]):
 
     def prepare(self, docs: list[Doc], layout: Layout, window: Window) -> None:
         super().prepare(docs, layout, window)
-        # Now, so that an encoder that cannot be loaded stops the run before any answer is paid for. It has the whole
-        # split's definitions, so that --limit makes the choice no easier.
-        self._judge = scoring.Judge(scoring.list_definitions(self.docs))
+        model_function("embed")(["a trial"])  # An encoder that cannot be loaded stops the run before any answer.
         self._verdicts: dict[int, scoring.Verdict] = {}
 
     def requests(self, doc: Doc, layout: Layout, window: Window) -> Iterator[tuple[Any, Any]]:
@@ -53,7 +52,8 @@ class DefineTask(DefinableTask[ConceptOptions]):
         """lm-eval hands the answers over one by one, and the encoder is far faster on all at once."""
         docs = [request.doc for request in self.instances]
         answers = [self.generation.read(request.args[0], request.resps[0]).text for request in self.instances]
-        return dict(zip(map(id, docs), self._judge.judge(docs, answers), strict=True))
+        definitions = scoring.list_definitions(self.docs)  # The whole split's, so that --limit makes it no easier.
+        return dict(zip(map(id, docs), scoring.judge(docs, answers, definitions), strict=True))
 
     def statistics(self) -> Mapping[str, Statistic]:
         return {**scoring.STATISTICS, "answered": ratio, "hit_token_limit": ratio}
