@@ -20,6 +20,7 @@ from ce_tasks.stats.intervals import Estimate
 from trainers.enrich import report
 from trainers.enrich.__main__ import parse
 from trainers.enrich.config import EnrichConfig
+from trainers.enrich.measures import summarise
 from trainers.enrich.opening import open_model
 from trainers.enrich.run import enrich
 
@@ -47,8 +48,10 @@ def train_and_score(folder: Path, arm: str, seed: int, flags: list[str]) -> dict
     saved = Path(f"{config.output_dir}-{fingerprint(run, [concept.model_dump() for concept in concepts])[:12]}.json")
     if not saved.exists():
         lm = open_model(config, trained)
+        observed = report.observe_instances(lm, concepts)
+        contrasts = {metric: [contrast for _, contrast in pairs] for metric, pairs in observed.items()}
         with write_atomically(saved) as draft:
-            draft.write_text(json.dumps(report.contrasts(lm, concepts) | report.perplexities(lm, concepts)))
+            draft.write_text(json.dumps(summarise(report.observe_perplexities(lm, concepts)) | contrasts))
     return json.loads(saved.read_text())
 
 

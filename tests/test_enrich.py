@@ -47,7 +47,8 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture
-def flags(tiny, tmp_path, jsonl):
+def flags(tiny, tmp_path, jsonl, tiny_encoder, monkeypatch):
+    monkeypatch.setattr("ce_runtime.encoder.ENCODER", tiny_encoder)
     concepts = jsonl([concept.model_dump() for concept in CONCEPTS])
 
     def make(more="", architecture="gpt2", out="out", device="--use_cpu"):

@@ -5,10 +5,11 @@ from typing import Any
 
 import yaml
 
-from trainers.enrich.report import table
+from trainers.enrich.report import Report
+from trainers.enrich.report_card import render_summary
 
 
-def model_card(record: dict[str, Any]) -> str:
+def model_card(record: dict[str, Any], report: Report | None) -> str:
     settings = record["settings"]
     is_adapter = settings["use_peft"] and not settings["merge"]
     front_matter = {"library_name": "peft" if is_adapter else "transformers", "tags": ["lm-eval-concepts"]}
@@ -18,9 +19,9 @@ def model_card(record: dict[str, Any]) -> str:
         f"---\n{yaml.safe_dump(front_matter)}---",
         "# A model taught new senses of words",
         "Trained by `python -m trainers.enrich` of lm-eval-concepts. It has seen the definitions of every concept in "
-        "its data, test concepts included, and none of their instances.",
+        "its data, test concepts included, and none of their instances or test sentences.",
         f"```yaml\n{yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)}```",
     ]
     if "after" in record:
-        parts.append(table(record["before"], record["after"], record["measured_on"]))
+        parts.append(render_summary(record, report))
     return "\n\n".join(parts) + "\n"

@@ -15,6 +15,7 @@ from ce_runtime.loading import Checkpoint
 from ce_runtime.precision import needs_float32
 from ce_runtime.transformers_internals import forbid_data_parallel
 from ce_tasks.errors import InputError, refuse
+from trainers.enrich.sources import NAMED_SETS
 from trainers.settings import option
 
 _DECIDING = (
@@ -43,7 +44,7 @@ _OPTIMIZERS_WITHOUT_BETAS = ("sgd", "adagrad", "adafactor", "rmsprop")
 class EnrichConfig(TrainingArguments):
     model_name_or_path: str = option("", "The model or adapter to teach: a hub name or a folder.")
     model_revision: str = option("main", "Its branch, tag or commit on the hub.")
-    concepts: str | None = option(None, "A file of concepts. By default, the bundled ones.")
+    concepts: str | None = option(None, "A file of concepts, invented or newterm. By default, the bundled ones.")
     encoding: str | None = option(None, "That file's, if it is text and not UTF-8, such as gbk or windows-1252.")
     objective: Literal["mem", "mem+ref", "mem+ref+distill"] = option("mem+ref", "The losses to train on.")
     explanations: Literal["given", "self", "shuffled"] = option(
@@ -150,8 +151,8 @@ class EnrichConfig(TrainingArguments):
             needs |= dict.fromkeys(("lora_r", "lora_alpha", "lora_target_modules"), "--use_peft")
         if not self.distills:
             needs["distill_weight"] = "--objective mem+ref+distill"
-        if not self.concepts:
-            needs["encoding"] = "--concepts"
+        if not self.concepts or self.concepts in NAMED_SETS:
+            needs["encoding"] = "--concepts with a file of yours"
         if Path(self.model_name_or_path).is_dir():
             needs["model_revision"] = "a model on the hub"
         if self.optim.startswith("adamw_torch"):

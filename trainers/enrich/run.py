@@ -20,18 +20,22 @@ from transformers.pytorch_utils import Conv1D
 from ce_runtime.devices import using_device
 from ce_runtime.language_model import LanguageModel
 from ce_runtime.merging import save_merged
-from ce_tasks.concepts.records import Concept, in_split, read_concepts, taught_key
+from ce_tasks.concepts.records import Concept, taught_key
 from ce_tasks.errors import InputError, refuse
 from ce_tasks.files.atomic import draft_for
 from ce_tasks.files.weights import weights_hash
 from ce_tasks.hashing import fingerprint
-from trainers.enrich import distillation, explanations, report
+from trainers.enrich import distillation, explanations
 from trainers.enrich.card import model_card
 from trainers.enrich.checkpoints import is_whole, last_whole_checkpoint
 from trainers.enrich.config import EnrichConfig
 from trainers.enrich.folder import TEACHING, RunFolder
+from trainers.enrich.measures import summarise
 from trainers.enrich.objective import Objective
 from trainers.enrich.opening import find_checkpoint, open_model, require_room_to_train, settle_with_model, weights_dtype
+from trainers.enrich.report import REPORT, begin_report, finish_report, read_report
+from trainers.enrich.report_card import REPORT_CARD, render_report_card
+from trainers.enrich.sources import choose_subject, read_taught
 from trainers.enrich.texts import Sense
 from trainers.enrich.trainer import EnrichTrainer
 
@@ -40,7 +44,7 @@ _EXPLANATIONS = "explanations.jsonl"
 
 def enrich(config: EnrichConfig) -> dict[str, Any]:
     """Train, or go on with the run that the output folder holds. Returns the run's record."""
-    concepts = sorted(read_concepts(config.concepts, config.encoding), key=Concept.key)
+    concepts = read_taught(config.concepts, config.encoding)
     senses = [Sense.of(concept) for concept in concepts]
     if config.objective != "mem":
         explanations.check(senses, config.explanations)
@@ -145,24 +149,21 @@ def _from_first(value: Any) -> Any:
     return broadcast_object_list([value])[0]
 
 
-def _concepts_to_measure(concepts: list[Concept]) -> tuple[list[Concept], str]:
-    split = "dev" if any(concept.split == "dev" for concept in concepts) else "test"
-    chosen = in_split(concepts, split)
-    return chosen, f"{len(chosen)} {split} concepts"
+def _publish_text(folder: RunFolder, name: str, text: str) -> None:
+    folder.publish(lambda stage: (stage / name).write_text(text, encoding="utf-8"))
 
 
 def _run_frozen(
     lm: LanguageModel, config: EnrichConfig, folder: RunFolder, concepts: list[Concept], senses: list[Sense]
 ) -> None:
     """All that needs the untrained model. Each result is saved, so a resumed run does not make it again."""
-    if config.report and "before" not in folder.record():
-        measured, subject = _concepts_to_measure(concepts)
-        folder.note(before=report.measure(lm, measured), measured_on=subject)
+    if config.report and not read_report(folder.path):
+        _publish_text(folder, REPORT, json.dumps(begin_report(lm, choose_subject(config.concepts, concepts))))
     if config.explanations != "given" and not (folder.path / _EXPLANATIONS).exists():
         make = explanations.shuffled if config.explanations == "shuffled" else partial(explanations.generated, lm)
         rows = zip(senses, make(senses, config.seed), strict=True)
         lines = "".join(json.dumps({"concept": sense.word, "explanation": text}) + "\n" for sense, text in rows)
-        folder.publish(lambda stage: (stage / _EXPLANATIONS).write_text(lines, encoding="utf-8"))
+        _publish_text(folder, _EXPLANATIONS, lines)
     if config.distills and not is_whole(folder.path / TEACHING):
         folder.publish(lambda stage: torch.save(distillation.teach(lm, senses, config.seed), stage / TEACHING))
 
@@ -190,7 +191,12 @@ def _save(model: Any, weights: dict[str, torch.Tensor], tokenizer: Any, config: 
 
 def _finish(config: EnrichConfig, folder: RunFolder, concepts: list[Concept]) -> None:
     """Measure what was saved, not what is in memory."""
-    if "before" in folder.record():
-        folder.note(after=report.measure(open_model(config, trained=True), _concepts_to_measure(concepts)[0]))
-    folder.publish(lambda stage: (stage / "README.md").write_text(model_card(folder.record()), encoding="utf-8"))
+    report = read_report(folder.path)
+    if report:
+        report = finish_report(report, open_model(config, trained=True), choose_subject(config.concepts, concepts))
+        _publish_text(folder, REPORT, json.dumps(report))
+        _publish_text(folder, REPORT_CARD, f"# Report card\n\n{render_report_card(report)}\n")
+        before, after = (summarise(one["observations"]) for one in (report["before"], report["after"]))
+        folder.note(before=before, after=after, measured_on=report["title"])
+    _publish_text(folder, "README.md", model_card(folder.record(), report))
     folder.finish()

@@ -27,6 +27,9 @@ OPENINGS = (
 )
 ANCHOR_OPENINGS = ("The", "I", "In", "She", "It", "When", "A", "We", "He", "If", "On", "They", "But", "After", "You")
 
+UNKNOWN_OLD_SENSE = "something else"
+"""Stands for the old definition of a concept that has none."""
+
 SELF_EXPLANATION_START = "Both"
 
 # What the user says, for a chat model.
@@ -55,7 +58,7 @@ class Sense:
     @classmethod
     def of(cls, concept: Concept) -> "Sense":
         old, new = (" ".join(text.split()).rstrip(".") for text in (concept.old_definition, concept.new_definition))
-        return cls(concept.concept, old, new, concept.explanation)
+        return cls(concept.concept, old or UNKNOWN_OLD_SENSE, new, concept.explanation)
 
     def fill(self, template: str) -> str:
         a_word = with_article(self.word)
