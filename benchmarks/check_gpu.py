@@ -56,6 +56,14 @@ def metaphor_requests(sentences: int) -> list[Instance]:
     return requests
 
 
+def run_python(*arguments: str) -> str:
+    """The last line that it prints."""
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr[-3000:])
+    return done.stdout.strip().rpartition("\n")[2]
+
+
 def log_odds(back_end: Any, requests: list[Instance]) -> torch.Tensor:
     return torch.tensor(yesno.differences([value for value, _ in back_end.loglikelihood(requests)]))
 
@@ -84,10 +92,10 @@ def check_equality(name: str, model: str, device: torch.device) -> Iterator[Find
     with tempfile.TemporaryDirectory() as folder:
         concepts = Path(folder, "concepts.jsonl")
         concepts.write_bytes(b"".join(BUNDLED.read_bytes().splitlines(keepends=True)[:4]))
-        command = [sys.executable, "-m", "trainers.enrich", "--model_name_or_path", model, "--concepts", str(concepts)]
+        command = ["-m", "trainers.enrich", "--model_name_or_path", model, "--concepts", str(concepts)]
         command += ["--use_peft", "--optim", "sgd", "--learning_rate", "0.01", "--bf16", "false", "--no_report"]
         for out, flags in (("cpu", ["--use_cpu"]), ("device", [])):
-            subprocess.run([*command, *flags, "--output_dir", f"{folder}/{out}"], check=True, capture_output=True)
+            run_python(*command, *flags, "--output_dir", f"{folder}/{out}")
         cpu, trained = (load_file(f"{folder}/{out}/adapter_model.safetensors") for out in ("cpu", "device"))
     gap = max(float((trained[key] - cpu[key]).norm() / cpu[key].norm()) for key in cpu)
     yield Finding("LoRA weights after two steps, against the CPU's", f"{gap:.0e} apart, relatively", gap < 1e-2)
@@ -118,8 +126,11 @@ def check_speed(name: str, model: str, device: torch.device) -> Iterator[Finding
             return float("inf")
 
     stock.batch_size_per_gpu = min((16, 64, 256), key=time_batch_size)
-    ratio = time_scoring(stock, requests) / time_scoring(ours, requests)
-    result = f"{ratio:.1f}x at its batch size {stock.batch_size} (aim: 10)"
+    stock_seconds, our_seconds = time_scoring(stock, requests), time_scoring(ours, requests)
+    ratio = stock_seconds / our_seconds
+    result = (
+        f"{ratio:.1f}x (aim: 10): {our_seconds:.2f} s, against {stock_seconds:.2f} at batch size {stock.batch_size}"
+    )
     yield Finding("VUA's question, against hf", result, ratio >= 10)
 
 
@@ -129,10 +140,10 @@ def check_training(name: str, model: str, device: torch.device) -> Iterator[Find
         flags.append("--lora")
     steps = {}
     for contender in ("ours", "one-row", "flat"):
-        command = [sys.executable, train_speed.__file__, *flags, "--only", contender]
-        steps[contender] = json.loads(subprocess.run(command, check=True, capture_output=True).stdout.splitlines()[-1])
-    ratio = min(steps["one-row"]["step"], steps["flat"]["step"]) / steps["ours"]["step"]
-    yield Finding("A mem+ref step, against TRL at its best", f"{ratio:.1f}x (aim: 4)", ratio >= 4)
+        steps[contender] = json.loads(run_python(train_speed.__file__, *flags, "--only", contender))["step"]
+    ours, best = steps["ours"], min(steps["one-row"], steps["flat"])
+    result = f"{best / ours:.1f}x (aim: 4): {1000 * ours:.0f} ms, against {1000 * best:.0f}"
+    yield Finding("A mem+ref step, against TRL at its best", result, best / ours >= 4)
 
 
 def check_tests(name: str, model: str, device: torch.device) -> Iterator[Finding]:
@@ -154,20 +165,23 @@ CHECKS = {
 }
 
 
-def run_part_here(check: str, name: str, narrow: bool) -> list[Finding]:
+def run_part_here(check: str, name: str, narrow: bool, models: str) -> list[Finding]:
+    """`models` is a folder that keeps the random weights from one check to the next."""
     device = choose_device()
     layers = 2 if narrow or check == "equality" else _MOST_LAYERS.get(name)
-    with tempfile.TemporaryDirectory() as folder:
-        if check != "tests":
-            save_random_model(make_config(name, layers, narrow), Path(folder), device)
-            torch.cuda.empty_cache()
-        suffix = f" ({layers} layers)" if layers and check != "tests" else ""
-        return [found._replace(subject=found.subject + suffix) for found in CHECKS[check](name, folder, device)]
+    folder = Path(models, f"{name}-{layers or 'all'}")
+    if check != "tests" and not folder.exists():
+        draft = Path(tempfile.mkdtemp(dir=models))
+        save_random_model(make_config(name, layers, narrow), draft, device)
+        draft.rename(folder)
+        torch.cuda.empty_cache()
+    suffix = f" ({layers} layers)" if layers and check != "tests" else ""
+    return [found._replace(subject=found.subject + suffix) for found in CHECKS[check](name, str(folder), device)]
 
 
-def run_part(check: str, name: str, narrow: bool) -> list[Finding]:
+def run_part(check: str, name: str, narrow: bool, models: str) -> list[Finding]:
     """In a process group of its own, so that the time limit frees the GPU."""
-    command = [sys.executable, __file__, "--here", json.dumps([check, name, narrow])]
+    command = [sys.executable, __file__, "--here", json.dumps([check, name, narrow, models])]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True) as part:
         try:
             output, errors = part.communicate(timeout=_PART_SECONDS)
@@ -211,12 +225,16 @@ def main() -> int:
         parser.error("there is no GPU. --narrow tries the script on the CPU")
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
     args.output.mkdir(parents=True, exist_ok=True)
-    for check in args.checks:
-        for name in ["tiny"] if check == "tests" else args.models:
-            print(f"{check}: {name}", file=sys.stderr)
-            label = f"{name}, narrow" if args.narrow else name
-            part = {"device": device, "model": label, "findings": run_part(check, name, args.narrow)}
-            (args.output / f"{name}-{check}.json").write_text(json.dumps(part), encoding="utf-8")
+    checks_by_model = {name: [check for check in args.checks if check != "tests"] for name in args.models}
+    if "tests" in args.checks:
+        checks_by_model["tiny"] = ["tests"]
+    for name, checks in checks_by_model.items():
+        with tempfile.TemporaryDirectory() as models:
+            for check in checks:
+                print(f"{check}: {name}", file=sys.stderr)
+                label = f"{name}, narrow" if args.narrow else name
+                part = {"device": device, "model": label, "findings": run_part(check, name, args.narrow, models)}
+                (args.output / f"{name}-{check}.json").write_text(json.dumps(part), encoding="utf-8")
     return 0 if write_report(args.output) else 1
 
 

@@ -483,14 +483,20 @@ def test_mixed_precision_learns(flags, more, device):
 
 @cuda
 @pytest.mark.parametrize(("version", "more"), [(2, DISTILL), (2, "--use_peft"), (1, DISTILL)])
-def test_fsdp_equals_a_plain_run(flags, train, tmp_path, version, more):
+def test_fsdp_equals_a_plain_run(flags, train, tiny_encoder, tmp_path, version, more):
+    script = tmp_path / "with_tiny_encoder.py"
+    script.write_text(
+        f"import ce_runtime.encoder\nce_runtime.encoder.ENCODER = {tiny_encoder!r}\n"
+        "from trainers.enrich.__main__ import main\nraise SystemExit(main())"
+    )
     more += f" {SGD} --bf16 false"
     reshard = "true" if version == 2 else "FULL_SHARD"
     launch = (
         f"-m accelerate.commands.launch --num_processes {torch.cuda.device_count()} --main_process_ip 127.0.0.1 "
         f"--use_fsdp --fsdp_version {version} --fsdp_auto_wrap_policy TRANSFORMER_BASED_WRAP "
-        f"--fsdp_reshard_after_forward {reshard} --fsdp_state_dict_type FULL_STATE_DICT -m trainers.enrich"
+        f"--fsdp_reshard_after_forward {reshard} --fsdp_state_dict_type FULL_STATE_DICT {script}"
     )
-    subprocess.run([sys.executable, *launch.split(), *flags(more, "llama", "sharded", device="")], check=True)
+    sharded = flags(f"{more} --report", "llama", "sharded", device="")
+    subprocess.run([sys.executable, *launch.split(), *sharded], check=True)
     plain = train(f"{more} --gradient_accumulation_steps {torch.cuda.device_count()}", "llama", device="")
     assert_same(weights(tmp_path / "sharded"), plain)

@@ -66,6 +66,9 @@ def enrich(config: EnrichConfig) -> dict[str, Any]:
             working = copy.copy(config)
             working.output_dir = str(folder.path)
             _train(working, folder, concepts, senses)
+            clear_device_cache(garbage_collection=True)  # In every process: the saved model may need all devices.
+            if first:
+                _finish(working, folder, concepts)
         if first and folder.path != output.path:
             output.adopt_replacement()
         return _from_first(output.record() if first else None)  # type: ignore[no-any-return]
@@ -101,9 +104,6 @@ def _train(config: EnrichConfig, folder: RunFolder, concepts: list[Concept], sen
         folder.note_model(name for name in saved if name != "README.md")
         taught = [taught_key(one.concept, one.new_definition) for one in concepts]
         folder.note(log=trainer.state.log_history, concepts=taught)
-        del trained, weights, lm, trainer
-        clear_device_cache(garbage_collection=True)
-        _finish(config, folder, concepts)
 
 
 def _require_targets(model: Any, targets: Sequence[str]) -> None:
