@@ -65,8 +65,12 @@ def teach(jsonl, tmp_path):
     return run
 
 
+def logits_of(back_end):
+    return back_end.model(TOKENS.to(back_end.device)).logits.cpu()
+
+
 def assert_runs_as(folder, expected, **arguments):
-    torch.testing.assert_close(FastHF(str(folder), **arguments).model(TOKENS).logits, expected, atol=2e-4, rtol=1e-4)
+    torch.testing.assert_close(logits_of(FastHF(str(folder), **arguments)), expected, atol=2e-4, rtol=1e-4)
 
 
 def probed(model, adapter=None):
@@ -128,7 +132,7 @@ def test_its_own_template_is_used_and_a_padded_vocabulary_is_not_cut(tmp_path):
     tokenizer.save_pretrained(adapter)
     model = FastHF(base, peft=adapter)
     samples = evaluate(model, "conceptenrich_yesno", limit=1, apply_chat_template=True)[1]
-    assert samples[0]["arguments"][0][0].startswith("TUNED") and model.model(TOKENS).logits.shape[-1] == 1024
+    assert samples[0]["arguments"][0][0].startswith("TUNED") and logits_of(model).shape[-1] == 1024
     assert vllm_settings.prepare(Checkpoint(base, adapter)).tokenizer == adapter
 
 

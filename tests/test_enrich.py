@@ -27,6 +27,7 @@ from ce_tasks.harness.prompting import Layout
 from trainers.enrich import distillation, texts
 from trainers.enrich.__main__ import RECIPES, main, parse
 from trainers.enrich.folder import RunFolder
+from trainers.enrich.fusion import fuse
 from trainers.enrich.opening import open_model
 from trainers.enrich.run import enrich, make_trainer
 from trainers.enrich.texts import Sense
@@ -442,16 +443,20 @@ def test_bad_settings_are_refused(flags, jsonl, capsys, more, message):
 
 
 def test_recipes_and_config_files(tmp_path):
-    assert [parse(f"--config {name} --output_dir out".split()).use_peft for name in RECIPES] == [False, True, True]
+    assert [parse(f"--config {name} --output_dir out --use_cpu".split()).use_peft for name in RECIPES] == [
+        False,
+        True,
+        True,
+    ]
     (tmp_path / "a.yaml").write_text("model_name_or_path: m\noutput_dir: out\nlearning_rate: 3e-5\nalpha: 0.2\n")
-    config = parse(f"--config {tmp_path / 'a.yaml'} --alpha 0.7".split())
+    config = parse(f"--config {tmp_path / 'a.yaml'} --alpha 0.7 --use_cpu".split())
     assert (config.learning_rate, config.alpha) == (3e-5, 0.7)
     for line, message in [("alhpa: 0.2", "alhpa is not a setting. Did you mean alpha"), ("seed: 1.5", "seed: .*int")]:
         (tmp_path / "a.yaml").write_text(line)
         with pytest.raises(InputError, match=message):
             parse(f"--config {tmp_path / 'a.yaml'}".split())
     (tmp_path / "a.yaml").write_text("{use_peft: yes, lora_target_modules: c_attn, save_strategy: no, report: no}")
-    config = parse(f"--config {tmp_path / 'a.yaml'} --model_name_or_path m --output_dir out".split())
+    config = parse(f"--config {tmp_path / 'a.yaml'} --model_name_or_path m --output_dir out --use_cpu".split())
     assert (config.lora_target_modules, config.save_strategy, config.report) == (["c_attn"], "no", False)
 
 
@@ -468,10 +473,30 @@ def test_qlora_learns_and_merges(flags, device):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("more", [DISTILL, "--use_peft"])
 def test_a_cuda_graph_equals_plain_steps(flags, train, architecture, more):
-    config = parse(flags("--cuda_graph", architecture, device=""))
+    config = parse(flags("", architecture, device=""))
     assert config.bf16 == (architecture != "gpt2") and make_trainer(open_model(config), config, SENSES)._graph_sizes
     more += f" {SGD} --bf16 false"
-    assert_same(train(f"{more} --cuda_graph", architecture, device=""), train(more, architecture, "plain", device=""))
+    plain = train(f"{more} --cuda_graph false", architecture, "plain", device="")
+    assert_same(train(f"{more} --cuda_graph", architecture, device=""), plain)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(("more", "tolerance"), [("", 1e-4), ("--use_peft", 1e-4), ("--use_peft --bf16", 0.1)])
+def test_fused_layers_give_the_same_gradients(flags, architecture, more, tolerance):
+    config = parse(flags(more, architecture))
+    trainer = make_trainer(open_model(config), config, SENSES)
+    trained = [weight for weight in trainer.model.parameters() if weight.requires_grad]
+    for weight in trained:
+        weight.data += 0.02 * torch.randn_like(weight)
+
+    def gradients():
+        with torch.autocast("cpu", enabled=config.bf16):
+            loss = trainer.objective.losses(trainer.model, trainer.objective.batch([0, 1], 0)).sum()
+        return torch.cat([gradient.flatten() for gradient in torch.autograd.grad(loss, trained)])
+
+    expected = gradients()
+    fuse(trainer.model)
+    assert torch.dist(gradients(), expected) < tolerance * expected.norm()
 
 
 @pytest.mark.parametrize("device", ["--use_cpu --bf16 true", *(pytest.param(d, marks=cuda) for d in ("", "--fp16"))])

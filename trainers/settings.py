@@ -16,6 +16,11 @@ def option(default: Any, text: str) -> Any:
     return field(default=default, metadata={"help": text})
 
 
+def switch(text: str) -> Any:
+    """A flag that may stand alone or take true or false. It is None where it is not given."""
+    return field(default=None, metadata={"help": text, "nargs": "?", "const": True})
+
+
 def parse_with_config(
     parser: argparse.ArgumentParser, argv: Sequence[str] | None, recipes: Mapping[str, Path] | None = None
 ) -> argparse.Namespace:

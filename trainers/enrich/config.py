@@ -16,7 +16,7 @@ from ce_runtime.precision import needs_float32
 from ce_runtime.transformers_internals import forbid_data_parallel
 from ce_tasks.errors import InputError, refuse
 from trainers.enrich.sources import NAMED_SETS
-from trainers.settings import option
+from trainers.settings import option, switch
 
 _DECIDING = (
     "model_name_or_path model_revision objective explanations alpha apply_chat_template distill_weight "
@@ -27,9 +27,9 @@ _DECIDING = (
 _DECIDING_WHERE_SET = ("neftune_noise_alpha", "optim_target_modules")
 _ALSO_APPLIED = re.compile(
     r"output_dir|per_device_train_batch_size|gradient_accumulation_steps|(gradient|activation)_checkpointing.*|tf32"
-    r"|torch_.*|(use_)?liger_kernel.*|logging_.*|log_.*|disable_tqdm|report_to|run_name|project|trackio_.*|debug"
+    r"|torch_.*|(use_)?liger_kernel.*|logging_(?!nan).*|log_.*|disable_tqdm|report_to|run_name|project|trackio_.*"
     r"|save_(strategy|steps|total_limit|on_each_node)|enable_jit_checkpoint|full_determinism|use_cpu|do_train"
-    r"|accelerator_config|ddp_.*|fsdp.*|local_rank|skip_memory_metrics"
+    r"|debug|accelerator_config|ddp_.*|fsdp.*|local_rank|skip_memory_metrics"
 )
 """The other TrainingArguments that have an effect here. The losses, the batches and the evaluation are our own."""
 _ABOVE_ZERO = (
@@ -59,12 +59,12 @@ class EnrichConfig(TrainingArguments):
     lora_target_modules: list[str] | None = option(None, "The layers to adapt. By default, all linear ones.")
     load_in_4bit: bool = option(False, "QLoRA: hold the base model in NF4. Needs bitsandbytes.")
     merge: bool = option(False, "Save the adapter merged into a whole model.")
-    cuda_graph: bool = option(False, "Replay each step as one CUDA graph.")
+    cuda_graph: bool | None = switch("Replay each step as one CUDA graph. By default, wherever that can be.")
     report: bool = option(True, "Measure the model before and after.")
     overwrite_output_dir: bool = option(False, "Replace the run that the output folder holds.")
 
     learning_rate: float | None = option(None, "By default 1e-4, and ten times that with --use_peft.")
-    bf16: bool | None = option(None, "Mixed precision. By default, on where CUDA supports it, but not for GPT-2.")
+    bf16: bool | None = switch("Mixed precision. By default, on where CUDA supports it, but not for GPT-2.")
     num_train_epochs: float = option(None, "Passes over the concepts. By default 1, and 3 with distillation.")
     per_device_train_batch_size: int = option(None, "Concepts in a device's batch. By default 2 over all devices.")
     adam_beta1: float = option(0.5, "Low, since one step's concepts say little about the next one's.")
@@ -99,6 +99,7 @@ class EnrichConfig(TrainingArguments):
             self.per_device_train_batch_size = math.ceil(_CONCEPTS_PER_BATCH / self.world_size)
         if self.load_in_4bit and self.shards_model:
             raise InputError("FSDP cannot shard 4-bit weights. Leave out one of the two")
+        self.logging_nan_inf_filter = False  # Such a loss stops the run, and the filter waits for the device.
         forbid_data_parallel(self)  # Several GPUs are used through `accelerate launch`.
         if self.cuda_graph and self.device.type != "cuda":
             raise InputError("--cuda_graph needs a CUDA device")

@@ -12,7 +12,7 @@ from transformers import Trainer, TrainerCallback
 
 from ce_tasks.errors import InputError
 from trainers.enrich.config import EnrichConfig
-from trainers.enrich.graph import GraphedStep
+from trainers.enrich.graph import GraphedStep, can_be_graphed
 from trainers.enrich.objective import LOSSES, Objective, Sizes
 
 
@@ -29,6 +29,8 @@ class EnrichTrainer(Trainer):
         slots = range(self._steps_per_epoch * config.gradient_accumulation_steps)
         super().__init__(model, config, train_dataset=slots, processing_class=objective.lm.tokenizer, **arguments)
         self.add_callback(_NoLastCheckpoint)
+        self._divergence = _Divergence(self.accelerator)
+        self.add_callback(self._divergence)
         self.model_accepts_loss_kwargs = False
         self._weights = torch.tensor([config.alpha, 1 - config.alpha, config.distill_weight], device=config.device)
         self._unlogged = torch.zeros(len(LOSSES) + 1, device=config.device)
@@ -54,7 +56,6 @@ class EnrichTrainer(Trainer):
             scale = 0.0
         batch["scale"] = torch.tensor(scale)
         if self._graph_sizes:
-            model.train()
             self._graph = self._graph or GraphedStep(model, self.compute_loss, batch, config.device)
             loss = self._graph.run(batch)
         else:
@@ -62,11 +63,7 @@ class EnrichTrainer(Trainer):
         if local_concepts:
             self._unlogged[:-1] += self._losses
             self._unlogged[-1] += len(local_concepts)
-        if not self.accelerator.reduce(loss).isfinite():
-            raise InputError(
-                f"The loss is not finite at step {self.state.global_step + 1}, so no model was saved. "
-                "Lower --learning_rate, or use bf16 or float32 in place of fp16"
-            )
+        self._divergence.losses.append(loss)
         return loss
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
@@ -94,20 +91,16 @@ class EnrichTrainer(Trainer):
     @cached_property
     def _graph_sizes(self) -> Sizes | None:
         """Sizes that hold every batch of the run, if its steps are to be one CUDA graph."""
-        config, lm = self.args, self.objective.lm
-        if not config.cuda_graph:
+        config = self.args
+        if config.cuda_graph is False:
             return None
-        one_batch_a_step = config.concepts_per_step == config.per_device_train_batch_size and not self.is_fsdp_enabled
-        has_dynamic_option = (
-            lm.model.is_gradient_checkpointing or config.fp16 or config.load_in_4bit or config.torch_compile
-        )
-        # Other architectures may read values back from the GPU, as routers do, which a graph cannot.
-        has_static_layers = lm.model.config.model_type in ("gpt2", "llama", "qwen2") and not lm.sliding_window
-        if not (lm.packed and one_batch_a_step and has_static_layers) or has_dynamic_option:
-            raise InputError(
-                "--cuda_graph needs a GPT-2, Llama or Qwen2 model on one GPU, without accumulation, "
-                "checkpointing, fp16, 4-bit weights or torch_compile"
-            )
+        if not can_be_graphed(self.objective.lm, config):
+            if config.cuda_graph:
+                raise InputError(
+                    "--cuda_graph needs a GPT-2, Llama or Qwen2 model on one GPU, with no earlier adapter, "
+                    "accumulation, checkpointing, fp16, quantised weights, Liger kernels or torch_compile"
+                )
+            return None
         steps = config.max_steps if config.max_steps > 0 else math.ceil(config.num_train_epochs * self._steps_per_epoch)
         largest = Sizes()
         for step in range(steps):
@@ -115,6 +108,22 @@ class EnrichTrainer(Trainer):
             sizes = self.objective.sizes(self.objective.batch(concepts, epoch))
             largest = Sizes(*map(max, largest, sizes))
         return Sizes(*(math.ceil(size / 8) * 8 for size in largest))  # GPU kernels prefer multiples of 8.
+
+
+class _Divergence(TrainerCallback):
+    """Reads the loss only after the optimizer's step is queued, so that the CPU need not wait for the device before."""
+
+    def __init__(self, accelerator: Any) -> None:
+        self._accelerator = accelerator
+        self.losses: list[Tensor] = []
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if not self._accelerator.reduce(torch.stack(self.losses).sum()).isfinite():
+            raise InputError(
+                f"The loss is not finite at step {state.global_step}, so no model was saved. "
+                "Lower --learning_rate, or use bf16 or float32 in place of fp16"
+            )
+        self.losses.clear()
 
 
 class _NoLastCheckpoint(TrainerCallback):
