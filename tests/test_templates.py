@@ -1,5 +1,6 @@
 """Chat templates of each kind that real models have."""
 
+import json
 from datetime import datetime
 
 import pytest
@@ -17,6 +18,7 @@ from ce_tasks.harness.chat import ChatTemplate
 from ce_tasks.harness.prompting import Layout
 from lm_eval_concepts.commands.run.candidates import make_candidate
 from lm_eval_concepts.commands.run.config import ModelEntry
+from lm_eval_concepts.commands.run.planning import plan_work
 
 
 def template(prompt="", reply="", content="{{ m.content }}", start="", turns="messages"):
@@ -164,3 +166,20 @@ def test_a_run_uses_the_template_of_a_model_that_is_tuned_for_chat(tokenizer, tm
     (tmp_path / "model/chat_template.jinja").unlink()
     tokenizer(text).save_pretrained(model)
     assert make_candidate(ModelEntry(model=[model], **entry), model, tmp_path).chat == chat
+
+
+@pytest.mark.parametrize(
+    ("taught_in_chat", "entry", "chat"),
+    [([False], {}, False), ([False], {"chat": True}, True), ([False, True], {}, True), ([], {}, True)],
+)
+def test_an_untrained_model_is_asked_as_its_taught_ones_are(tmp_path, taught_in_chat, entry, chat):
+    base, other = (save_tiny("llama", tmp_path / name) for name in ("base", "other"))
+    models = [{"model": other}, {"model": base, **entry}]
+    for choice in taught_in_chat:
+        taught = save_tiny("llama", tmp_path / f"taught-{choice}")
+        record = {"settings": {"seed": 1, "apply_chat_template": choice, "model_name_or_path": base}}
+        (tmp_path / taught / "enrich_run.json").write_text(json.dumps(record))
+        models.append({"model": taught})
+    config = tmp_path / "models.yaml"
+    config.write_text(json.dumps({"tasks": ["conceptenrich"], "models": models, "baselines": False}))
+    assert [work.model.chat for work in plan_work(config)] == [True, chat, *taught_in_chat]

@@ -2,8 +2,9 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from ce_tasks.errors import InputError, suggestion
 from ce_tasks.files.weights import base_of_adapter, weights_hash
 from ce_tasks.harness.cache_owner import identity
 from ce_tasks.harness.provenance import TRAINING_RECORD, read_training
+from ce_tasks.leaderboard.models import Weights
 from lm_eval_concepts.commands.run.config import ModelEntry
 
 _PROMPTLESS = ("ce-baseline", "ce-probe", "ce-tdgm")
@@ -41,6 +43,8 @@ class Candidate:
     chat: bool
     identity: str
     training: dict[str, Any] | None
+    chat_is_free: bool
+    """Whether `chat` is only a default, which neither the entry, the back end nor a training run has fixed."""
 
     def task_for(self, task: Any) -> str | None:
         """The task to run in place of this loaded one: itself, its written form for a chat API, or none."""
@@ -65,7 +69,18 @@ def make_candidate(entry: ModelEntry, model: str, home: Path) -> Candidate:
     # Several models are the seeds of one row. Without training records to show that, a common name must.
     needs_common_name = len(entry.model) > 1 and not training
     name = entry.name or (entry.model[0] if needs_common_name else None)
-    return Candidate(model, name, back_end, arguments, chat, identity(back_end, arguments), training)
+    chat_is_free = entry.chat is None and not training and back_end not in (*_CHAT_APIS, *_PROMPTLESS)
+    return Candidate(model, name, back_end, arguments, chat, identity(back_end, arguments), training, chat_is_free)
+
+
+def match_taught_models(model: Candidate, others: Sequence[Candidate]) -> Candidate:
+    """An untrained model is asked as those that were taught from it are, or a template's gain would pass for theirs."""
+    if not model.chat_is_free or "peft" in model.arguments:
+        return model
+    weights = Weights((model.arguments["pretrained"],))
+    taught = [one for one in others if one.training and weights.is_same_as(Weights((one.training["base"] or "",)))]
+    choices = {one.chat for one in taught}
+    return replace(model, chat=choices.pop()) if len(choices) == 1 else model
 
 
 def _require_safe_credentials(entry: ModelEntry) -> None:

@@ -13,7 +13,7 @@ from ce_tasks.files.weights import weights_hash
 from ce_tasks.harness.benchmark import all_benchmarks
 from ce_tasks.harness.options import DEFINED, refuse_unused
 from ce_tasks.hashing import fingerprint
-from lm_eval_concepts.commands.run.candidates import Candidate, make_candidate
+from lm_eval_concepts.commands.run.candidates import Candidate, make_candidate, match_taught_models
 from lm_eval_concepts.commands.run.config import Config, ModelEntry, TaskEntry, read_config
 
 
@@ -58,7 +58,9 @@ def plan_work(path: Path) -> list[Work]:
             if not chosen[-1][1]:
                 problems.append(f"{name}: {model.back_end} can answer none of its tasks")
     refuse(path, problems)
-    _refuse_idle_settings(path, config, tasks, [model for model, _ in chosen], loader)
+    models = [model for model, _ in chosen]
+    chosen = [(match_taught_models(model, models), own) for model, own in chosen]
+    _refuse_idle_settings(path, config, tasks, models, loader)
     if config.baselines:
         columns = [task for _, own in chosen for task in own if loader.load(task).has_baseline]
         listed = [model for model, _ in chosen if model.back_end == "ce-baseline"]
