@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # The version that the tests and the published figures use. `make TORCH=torch` takes the newest.
-TORCH ?= torch==2.13.0
+TORCH ?= torch==2.16.0
 
 VLLM_VENV ?= .venv-vllm
 

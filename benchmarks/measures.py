@@ -13,6 +13,7 @@ from typing import Any
 
 import yaml
 
+from ce_tasks.concepts.records import in_split, read_concepts
 from ce_tasks.harness.provenance import TRAINING_RECORD
 from lm_eval_concepts.cli import main as ce_eval
 
@@ -28,14 +29,18 @@ METRICS = ("auc", "auc_old", "ppl_after_word", "looping")
 """Those that are shown besides each task's first."""
 
 
+def write_bundled(file: Path, every: int) -> None:
+    concepts = in_split(read_concepts(), "test")[::every]
+    file.write_text("".join(concept.model_dump_json() + "\n" for concept in concepts), encoding="utf-8")
+
+
 def train(model: str, concepts: str, objective: str, output: Path) -> None:
     """In a process of its own, which gives its memory back."""
     record = output / TRAINING_RECORD
     if record.exists() and json.loads(record.read_bytes())["finished"]:
         return
-    flags = ["--model_name_or_path", model, "--output_dir", str(output), "--seed", "1", "--no_report"]
-    if concepts != "bundled":
-        flags += ["--concepts", concepts]
+    flags = ["--model_name_or_path", model, "--concepts", concepts, "--output_dir", str(output)]
+    flags += ["--seed", "1", "--no_report"]
     subprocess.run([sys.executable, "-m", "trainers.enrich", *flags, *OBJECTIVES[objective].split()], check=True)
 
 
@@ -66,17 +71,21 @@ def main() -> None:
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("--model", default="openai-community/gpt2", help="a hub name, or a folder's full path")
     parser.add_argument("--teach", nargs="*", choices=TASKS, default=[*TASKS], help="the sets to train on (all)")
+    parser.add_argument("--every", type=int, default=1, help="2 takes every second of the bundled test concepts")
     args = parser.parse_args()
 
+    args.folder.mkdir(parents=True, exist_ok=True)
+    bundled = args.folder.absolute() / "bundled.jsonl"
+    write_bundled(bundled, args.every)
     models = [{"model": args.model, "name": UNTRAINED}, {"model": args.model, "name": DEFINED, "defined": True}]
     for concepts in args.teach:
         for objective in OBJECTIVES:
             output = args.folder.absolute() / f"{concepts}-{objective}"
-            train(args.model, concepts, objective, output)
+            train(args.model, str(bundled) if concepts == "bundled" else concepts, objective, output)
             models.append({"model": str(output), "name": f"{objective} on {concepts}", "tasks": TASKS[concepts]})
     config, board = args.folder / "models.yaml", args.folder / "board"
-    args.folder.mkdir(parents=True, exist_ok=True)
-    config.write_text(yaml.safe_dump({"tasks": [task for own in TASKS.values() for task in own], "models": models}))
+    tasks = [{"task": task, "options": {"concepts": str(bundled)}} for task in TASKS["bundled"]]
+    config.write_text(yaml.safe_dump({"tasks": [*tasks, *TASKS["invented"], *TASKS["newterm"]], "models": models}))
     if status := ce_eval(["run", str(config), "--output", str(board)]):
         sys.exit(status)
     print_table(json.loads((board / "leaderboard.json").read_bytes())["columns"])

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import socket
@@ -61,6 +62,15 @@ def answers(model, task, **arguments):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def pytest_collection_finish():
+    """The trainer collects garbage, which need not go through all that the imports made."""
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)

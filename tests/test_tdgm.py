@@ -209,7 +209,8 @@ def test_generate_fills_the_empty_rows_and_resumes(drafts, tmp_path, monkeypatch
 
 def test_generate_with_a_language_model(drafts, tmp_path):
     torch.manual_seed(0)
-    model = ["--model", save_tiny("llama", tmp_path / "lm"), "--apply_chat_template"]
+    repeating = save_tiny("llama", tmp_path / "lm", tie_word_embeddings=True, initializer_range=0.02)
+    model = ["--model", repeating, "--apply_chat_template"]
     for name, flags in (("free", []), ("held", ["--constrained"])):
         assert ce_eval(["generate", drafts, *model, *flags, "--output", str(tmp_path / f"{name}.jsonl")]) == 0
     free, held = (

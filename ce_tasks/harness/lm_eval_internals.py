@@ -26,7 +26,7 @@ class Evaluation:
     """What lm-eval's evaluator knows, and does not tell a task."""
 
     model: Any = None
-    """None outside an evaluation."""
+    """None outside an evaluation, and while it is being built."""
     model_arguments: Mapping[str, Any] | None = None
     """None if the caller built the model and did not say how."""
     metadata: Mapping[str, Any] | None = None
@@ -54,7 +54,8 @@ def current_evaluation() -> Evaluation:
     while frame:
         module = frame.f_globals.get("__name__", "")
         if module.startswith("lm_eval.") and not module.startswith(_LOADING_MODULES):
-            frames.setdefault(frame.f_code.co_name, frame.f_locals)
+            # A variable may be there and have no value yet, as `lm` while a back end is being built.
+            frames.setdefault(frame.f_code.co_name, dict.fromkeys(frame.f_code.co_varnames) | dict(frame.f_locals))
         frame = frame.f_back
     if not frames:
         return Evaluation()
