@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# The version that the tests and the published figures use. `make TORCH=torch` takes the newest.
+# The version that the tests use. `make TORCH=torch` takes the newest.
 TORCH ?= torch==2.16.0
 
 VLLM_VENV ?= .venv-vllm
@@ -12,8 +12,7 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml lm_eval_concepts.pth
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet '$(TORCH)'
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[dev]'
 	touch $@
 
 # The model's own bfloat16 is several times slower than float32 on most CPUs.
@@ -22,7 +21,7 @@ demo: install
 		--model_args pretrained=HuggingFaceTB/SmolLM2-135M-Instruct,dtype=float32
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 $(VLLM_VENV)/.installed: pyproject.toml tests/install_vllm.py
 	$(PYTHON) -m venv $(VLLM_VENV)

@@ -4,9 +4,6 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 def fingerprint(*values: object) -> str:
@@ -14,7 +11,7 @@ def fingerprint(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
-def fair_order(records: Iterable[T], name: Callable[[T], object], group: Callable[[T], str]) -> list[T]:
+def fair_order[T](records: Iterable[T], name: Callable[[T], object], group: Callable[[T], str]) -> list[T]:
     """Shuffle so that every prefix, which is what --limit takes, holds each group in proportion."""
     groups = defaultdict(list)
     for record in sorted(records, key=lambda record: fingerprint(name(record))):

@@ -15,7 +15,7 @@ VERSION = "0.32.0"
 
 
 def install(*arguments):
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *arguments], check=True)
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", *arguments], check=True)
 
 
 if shutil.which("nvidia-smi"):

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 from filelock import FileLock
 from safetensors import SafetensorError, safe_open
@@ -20,9 +20,6 @@ class Stored(Protocol):
 
     @classmethod
     def load(cls, path: Path) -> Self: ...
-
-
-S = TypeVar("S", bound=Stored)
 
 
 def write(path: Path, facts: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -52,7 +49,7 @@ def require_replaceable(path: Path) -> None:
         raise InputError(f"{path} is damaged, or another program wrote it. Move it, or choose another --output_dir")
 
 
-def cached(path: Path, kind: type[S], make: Callable[[], S]) -> S:
+def cached[S: Stored](path: Path, kind: type[S], make: Callable[[], S]) -> S:
     """Load the model at `path`, or make and save it. A concurrent run waits for the first one's result."""
     with FileLock(path.with_suffix(".lock")):
         if path.exists():

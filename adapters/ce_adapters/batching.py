@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import TemplateLM
 from tqdm import tqdm
 
 from ce_runtime.tokenizing import tokenize_as_lm_eval
-
-R = TypeVar("R")
 
 TokenRequest = tuple[tuple[str, str] | None, list[int], list[int]]
 """lm-eval's: the key for --use_cache, the context and the continuation."""
@@ -43,7 +41,9 @@ class Batching(TemplateLM):
             return self.answer_in_chunks(requests, chunk_size, answer)
 
     @staticmethod
-    def answer_in_chunks(requests: list[Instance], size: int, answer: Callable[[list[Instance]], list[R]]) -> list[R]:
+    def answer_in_chunks[R](
+        requests: list[Instance], size: int, answer: Callable[[list[Instance]], list[R]]
+    ) -> list[R]:
         """The requests are sorted by their text first, so that those with a common prefix fall into one chunk."""
         order = sorted(range(len(requests)), key=lambda index: requests[index].args[0])
         answers: dict[int, R] = {}
@@ -68,7 +68,7 @@ class Batching(TemplateLM):
             return self._encoded[string]
         return super().tok_encode(string, *args, **kwargs)
 
-    def save_to_cache(self, requests: Sequence[TokenRequest], answers: list[R]) -> list[R]:
+    def save_to_cache[R](self, requests: Sequence[TokenRequest], answers: list[R]) -> list[R]:
         for (key, _, _), answer in zip(requests, answers, strict=True):
             if key is not None:
                 self.cache_hook.add_partial("loglikelihood", key, answer)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
@@ -19,8 +19,6 @@ from ce_runtime.memory import cached_per_token
 from ce_runtime.packing import ATTENTION as PACKED_ATTENTION
 from ce_runtime.packing import KERNELS, agree
 from ce_runtime.transformers_internals import attention_of, using_attention
-
-T = TypeVar("T")
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
@@ -92,7 +90,7 @@ class Network:
         logits: Tensor = outputs.logits[0]
         return logits
 
-    def within_memory(self, work: Callable[[], T]) -> T:
+    def within_memory[T](self, work: Callable[[], T]) -> T:
         """Call `work`, and retry with smaller steps whenever memory runs out. The steps stay smaller."""
         while True:
             try:

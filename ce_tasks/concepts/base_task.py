@@ -1,7 +1,7 @@
 """What the tasks share that can give the model a word's definition."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from ce_tasks.concepts.options import DefinableOptions
 from ce_tasks.errors import InputError
@@ -9,10 +9,8 @@ from ce_tasks.harness.benchmark import Doc
 from ce_tasks.harness.prompting import Layout, Window
 from ce_tasks.harness.task import PooledTask
 
-OptionsT = TypeVar("OptionsT", bound=DefinableOptions)
 
-
-class DefinableTask(PooledTask[OptionsT]):
+class DefinableTask[OptionsT: DefinableOptions](PooledTask[OptionsT]):
     def prepare(self, docs: list[Doc], layout: Layout, window: Window) -> None:
         if self.config.num_fewshot:
             raise InputError(f"{self.config.task} takes no examples. Leave num_fewshot at 0")

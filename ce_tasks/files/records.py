@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, get_origin
+from typing import Any, ClassVar, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -46,10 +46,7 @@ class Record(BaseModel):
         return [name for name, field in cls.model_fields.items() if field.is_required()]
 
 
-R = TypeVar("R", bound=Record)
-
-
-def read_records(path: str | Path, kind: type[R], encoding: str | None = None) -> list[R]:
+def read_records[R: Record](path: str | Path, kind: type[R], encoding: str | None = None) -> list[R]:
     """Every row of the file, or one error that names each faulty row and column."""
     path = Path(path).expanduser()
     reader = RowReader(path, kind.column, kind.required(), encoding)

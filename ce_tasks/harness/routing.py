@@ -1,12 +1,10 @@
 """Answers some requests in one way and the rest in another."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def route_requests(
+def route_requests[T](
     requests: Sequence[T],
     is_chosen: Callable[[T], bool],
     answer_chosen: Callable[[list[T]], Any],

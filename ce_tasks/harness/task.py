@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import Any, ClassVar, cast
 
 import datasets
 from lm_eval.api.task import ConfigurableTask
@@ -21,14 +21,12 @@ from ce_tasks.harness.options import Options, refuse_unused
 from ce_tasks.harness.prompting import Layout, Window, prompt_text
 from ce_tasks.harness.routes import STOCK_KEYS, Metadata, refuse_idle_keys
 
-OptionsT = TypeVar("OptionsT", bound=Options)
-
 _YES_NO_TOKENS = 8
 _YES_NO_TOKENS_IN_CHAT = 64
 """A chat model may give a reason first, and stops by itself."""
 
 
-class PooledTask(ConfigurableTask, Generic[OptionsT]):
+class PooledTask[OptionsT: Options](ConfigurableTask):
     """A task whose metrics pool its documents."""
 
     BENCHMARK: ClassVar[Benchmark]

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,8 +14,6 @@ from transformers import get_linear_schedule_with_warmup
 from trainers.tdgm.network import FrozenEncoder, Network
 from trainers.tdgm.settings import Settings
 from trainers.tdgm.symbols import FIRST, Symbols
-
-T = TypeVar("T")
 
 _FIRST_WEIGHT = 2.0
 """The weight of the root in the loss, since every triple below it depends on it."""
@@ -52,7 +50,7 @@ def length_sorted_batches(
     return batches
 
 
-def _chunks(items: Sequence[T], size: int) -> list[list[T]]:
+def _chunks[T](items: Sequence[T], size: int) -> list[list[T]]:
     return [list(items[start : start + size]) for start in range(0, len(items), size)]
 
 

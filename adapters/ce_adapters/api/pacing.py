@@ -3,11 +3,8 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from ce_adapters.api.responses import Failure, RateLimit, Rejection
-
-T = TypeVar("T")
 
 FIRST_WAIT = 0.5
 _LONGEST_WAIT_AFTER_FAILURE = 8
@@ -35,7 +32,7 @@ class Pacer:
         self._resume_at = 0.0
         self._limited_since: float | None = None
 
-    def send(self, request: Callable[[], T]) -> T:
+    def send[T](self, request: Callable[[], T]) -> T:
         """A try counts against `tries` only if no other request was answered since the one before."""
         failures, answers_before = 0, self._answers
         while True:
@@ -57,7 +54,7 @@ class Pacer:
             self._stopped.set()
             self._changed.notify_all()
 
-    def _in_turn(self, request: Callable[[], T]) -> T:
+    def _in_turn[T](self, request: Callable[[], T]) -> T:
         with self._changed:
             while not self._stopped.is_set():
                 pause = self._resume_at - time.monotonic()
