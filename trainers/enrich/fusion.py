@@ -26,7 +26,7 @@ def _lora(layer: Any, inputs: Tensor) -> Tensor:
     outputs: Tensor = layer.base_layer(rows)
     narrow = layer.lora_A[name](rows) * layer.scaling[name]
     outputs.addmm_(narrow, layer.lora_B[name].weight.T.to(narrow.dtype))
-    return outputs.unflatten(0, inputs.shape[:-1])
+    return outputs.view(*inputs.shape[:-1], -1)
 
 
 def _rms_norm(norm: Any, states: Tensor) -> Tensor:
