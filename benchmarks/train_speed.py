@@ -87,6 +87,7 @@ def time_contender(args: argparse.Namespace, folder: str) -> dict[str, float]:
         folder,
         model_name_or_path=args.model,
         use_peft=args.lora,
+        cuda_graph=torch.cuda.is_available(),
         per_device_train_batch_size=args.batch,
         save_strategy="no",
     )

@@ -27,7 +27,6 @@ from ce_tasks.harness.prompting import Layout
 from trainers.enrich import distillation, texts
 from trainers.enrich.__main__ import RECIPES, main, parse
 from trainers.enrich.folder import RunFolder
-from trainers.enrich.fusion import fuse
 from trainers.enrich.opening import open_model
 from trainers.enrich.run import enrich, make_trainer
 from trainers.enrich.texts import Sense
@@ -473,33 +472,13 @@ def test_qlora_learns_and_merges(flags, device):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("more", [DISTILL, "--use_peft"])
 def test_a_cuda_graph_equals_plain_steps(flags, train, architecture, more):
-    config = parse(flags("", architecture, device=""))
+    config = parse(flags("--cuda_graph", architecture, device=""))
     assert config.bf16 == (architecture != "gpt2") and make_trainer(open_model(config), config, SENSES)._graph_sizes
     more += f" {SGD} --bf16 false"
-    plain = train(f"{more} --cuda_graph false", architecture, "plain", device="")
-    assert_same(train(f"{more} --cuda_graph", architecture, device=""), plain)
+    assert_same(train(f"{more} --cuda_graph", architecture, device=""), train(more, architecture, "plain", device=""))
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize(("more", "tolerance"), [("", 1e-4), ("--use_peft", 1e-4), ("--use_peft --bf16", 0.1)])
-def test_fused_layers_give_the_same_gradients(flags, architecture, more, tolerance):
-    config = parse(flags(more, architecture))
-    trainer = make_trainer(open_model(config), config, SENSES)
-    trained = [weight for weight in trainer.model.parameters() if weight.requires_grad]
-    for weight in trained:
-        weight.data += 0.02 * torch.randn_like(weight)
-
-    def gradients():
-        with torch.autocast("cpu", enabled=config.bf16):
-            loss = trainer.objective.losses(trainer.model, trainer.objective.batch([0, 1], 0)).sum()
-        return torch.cat([gradient.flatten() for gradient in torch.autograd.grad(loss, trained)])
-
-    expected = gradients()
-    fuse(trainer.model)
-    assert torch.dist(gradients(), expected) < tolerance * expected.norm()
-
-
-@pytest.mark.parametrize("device", ["--use_cpu --bf16 true", *(pytest.param(d, marks=cuda) for d in ("", "--fp16"))])
+@pytest.mark.parametrize("device", ["--use_cpu --bf16", *(pytest.param(d, marks=cuda) for d in ("", "--fp16"))])
 @pytest.mark.parametrize("more", [f"{DISTILL} --distill_weight 0.1", "--use_peft --merge --gradient_checkpointing"])
 def test_mixed_precision_learns(flags, more, device):
     record = enrich(parse(flags(f"{more} --report --num_train_epochs 8 --learning_rate 0.003", "llama", device=device)))

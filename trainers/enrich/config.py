@@ -59,7 +59,7 @@ class EnrichConfig(TrainingArguments):
     lora_target_modules: list[str] | None = option(None, "The layers to adapt. By default, all linear ones.")
     load_in_4bit: bool = option(False, "QLoRA: hold the base model in NF4. Needs bitsandbytes.")
     merge: bool = option(False, "Save the adapter merged into a whole model.")
-    cuda_graph: bool | None = switch("Replay each step as one CUDA graph. By default, wherever that can be.")
+    cuda_graph: bool = option(False, "Replay each step as one CUDA graph.")
     report: bool = option(True, "Measure the model before and after.")
     overwrite_output_dir: bool = option(False, "Replace the run that the output folder holds.")
 

@@ -12,7 +12,7 @@ from transformers import Trainer, TrainerCallback
 
 from ce_tasks.errors import InputError
 from trainers.enrich.config import EnrichConfig
-from trainers.enrich.graph import GraphedStep, can_be_graphed
+from trainers.enrich.graph import GraphedStep
 from trainers.enrich.objective import LOSSES, Objective, Sizes
 
 
@@ -56,6 +56,7 @@ class EnrichTrainer(Trainer):
             scale = 0.0
         batch["scale"] = torch.tensor(scale)
         if self._graph_sizes:
+            model.train()
             self._graph = self._graph or GraphedStep(model, self.compute_loss, batch, config.device)
             loss = self._graph.run(batch)
         else:
@@ -91,16 +92,18 @@ class EnrichTrainer(Trainer):
     @cached_property
     def _graph_sizes(self) -> Sizes | None:
         """Sizes that hold every batch of the run, if its steps are to be one CUDA graph."""
-        config = self.args
-        if config.cuda_graph is False:
+        config, lm = self.args, self.objective.lm
+        if not config.cuda_graph:
             return None
-        if not can_be_graphed(self.objective.lm, config):
-            if config.cuda_graph:
-                raise InputError(
-                    "--cuda_graph needs a GPT-2, Llama or Qwen2 model on one GPU, with no earlier adapter, "
-                    "accumulation, checkpointing, fp16, quantised weights, Liger kernels or torch_compile"
-                )
-            return None
+        one_batch_a_step = config.concepts_per_step == config.per_device_train_batch_size and not self.is_fsdp_enabled
+        has_dynamic_option = config.gradient_checkpointing or config.fp16 or config.load_in_4bit or config.torch_compile
+        # Other architectures may read values back from the GPU, as routers do, which a graph cannot.
+        has_static_layers = lm.model.config.model_type in ("gpt2", "llama", "qwen2") and not lm.sliding_window
+        if not (lm.packed and one_batch_a_step and has_static_layers) or has_dynamic_option:
+            raise InputError(
+                "--cuda_graph needs a GPT-2, Llama or Qwen2 model on one GPU, without accumulation, "
+                "checkpointing, fp16, 4-bit weights or torch_compile"
+            )
         steps = config.max_steps if config.max_steps > 0 else math.ceil(config.num_train_epochs * self._steps_per_epoch)
         largest = Sizes()
         for step in range(steps):
