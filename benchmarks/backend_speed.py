@@ -93,7 +93,7 @@ def find_fastest_batch_size(model: Any, method: Any, requests: list[Any], sizes:
             signal.setitimer(signal.ITIMER_REAL, min(times.values(), default=0))
             method(model, requests)
             times[model.batch_size] = time.perf_counter() - start
-        except (TimeoutError, torch.OutOfMemoryError):
+        except TimeoutError, torch.OutOfMemoryError:
             continue
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
@@ -131,7 +131,7 @@ def run_measurement(folder: Path, back_end: str, flags: list[str], sizes: list[i
 
 def describe_agreement(stock: list[Any], ours: list[Any]) -> str:
     if isinstance(ours[0], str):
-        return f"{sum(map(str.__eq__, stock, ours))} of {len(ours)} equal"
+        return f"{sum(map(str.__eq__, stock, ours, strict=True))} of {len(ours)} equal"
     gaps = [
         abs(get_loglikelihood(first) - get_loglikelihood(second)) for first, second in zip(stock, ours, strict=True)
     ]

@@ -82,7 +82,7 @@ def check_equality(name: str, model: str, device: torch.device) -> Iterator[Find
         ours = FastHF(model, dtype="float32", **arguments)
         gap = float((log_odds(ours, scored) - expected).abs().max())
         yield Finding(f"Scores on {placement}, against the CPU's", f"{gap:.0e} apart", gap < 2e-3 and ours.fast)
-        same = sum(map(str.__eq__, ours.generate_until(written), expected_texts))
+        same = sum(map(str.__eq__, ours.generate_until(written), expected_texts, strict=True))
         yield Finding(f"Greedy texts on {placement}", f"{same} of {len(written)} equal", same == len(written))
     found = log_odds(FastHF(model, device=str(device)), scored)
     distinct, correlation = len(found.unique()), float(torch.corrcoef(torch.stack([found, expected]))[0, 1])

@@ -43,7 +43,7 @@ def best_fitting_class(classes: Sequence[Any], config: Any, adapter: str, revisi
     def count_matches(model_class: Any) -> int:
         try:
             layers = {name.rpartition(".")[0] for name in build_empty(model_class, config).state_dict()}
-        except (ValueError, AttributeError):  # The class does not serve this architecture.
+        except ValueError, AttributeError:  # The class does not serve this architecture.
             return -1
         return sum(_has_prefix_in(name, layers) for name in names)
 

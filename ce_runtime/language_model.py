@@ -55,7 +55,7 @@ class LanguageModel:
     """Whether a batch is packed into one row. If not, it is padded."""
 
     @classmethod
-    def of(cls, model: Any, tokenizer: Any, chat: bool = False) -> "LanguageModel":
+    def of(cls, model: Any, tokenizer: Any, chat: bool = False) -> LanguageModel:
         chat_template = ChatTemplate.of_tokenizer(tokenizer) if chat else None
         # With FSDP's low-memory loading only the first process has weights. It sends its answer to the others.
         packed = model.device.type != "meta" and packing.packs_exactly(model)

@@ -26,7 +26,7 @@ class Checkpoint:
     adapter_revision: str | None = None
 
     @classmethod
-    def find(cls, name: str, adapter: str | None = None, revision: str | None = None) -> "Checkpoint":
+    def find(cls, name: str, adapter: str | None = None, revision: str | None = None) -> Checkpoint:
         """If `name` is itself an adapter, the base model is the one that its config names."""
         if not _is_adapter(name, revision):
             return cls(name, adapter, revision)
@@ -126,7 +126,7 @@ def tokenizer_and_length(model: str, tokenizer: str | None = None) -> tuple[Any,
 def _is_adapter(name: str, revision: str | None) -> bool:
     try:
         return find_adapter_config_file(name, revision=revision) is not None
-    except (OSError, ValueError):  # Loading it as a model will say what is wrong.
+    except OSError, ValueError:  # Loading it as a model will say what is wrong.
         return False
 
 

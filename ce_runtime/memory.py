@@ -36,7 +36,7 @@ class Shape:
     """The keys and values of one token."""
 
     @classmethod
-    def of_config(cls, model_class: Any, config: Any) -> "Shape":
+    def of_config(cls, model_class: Any, config: Any) -> Shape:
         model = build_empty(model_class, config)
         head = model.get_output_embeddings()
         linear = [part.weight for part in model.modules() if isinstance(part, nn.Linear | Conv1D) and part is not head]

@@ -65,7 +65,7 @@ def require_format(path: object, found: object, known: int) -> None:
         raise InputError(f"{path} was written by a later version of lm-eval-concepts")
 
 
-def describe(error: "ValidationError", depth: int = 1) -> list[str]:
+def describe(error: ValidationError, depth: int = 1) -> list[str]:
     """One line for each field that pydantic rejected."""
     lines = []
     for detail in error.errors():

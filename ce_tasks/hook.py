@@ -22,9 +22,7 @@ _STEPS = {
 
 
 class _Finder:
-    def find_spec(
-        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
-    ) -> "ModuleSpec | None":
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in _STEPS:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
@@ -34,7 +32,7 @@ class _Finder:
             return None
         execute = spec.loader.exec_module
 
-        def execute_and_register(module: "ModuleType") -> None:
+        def execute_and_register(module: ModuleType) -> None:
             execute(module)
             try:
                 from ce_tasks import registration

@@ -120,7 +120,7 @@ def test_auc_intervals_cover_and_equal_models_are_seldom_told_apart(sizes):
             [
                 auc(
                     [
-                        list(map(chance.normal, means, (1, 1), counts))
+                        list(map(chance.normal, means, (1, 1), counts, strict=True))
                         for means, counts in zip(centres, sizes, strict=True)
                     ]
                 )

@@ -43,7 +43,7 @@ def require_replaceable(path: Path) -> None:
     try:
         with safe_open(path, "pt") as file:
             has_facts = "facts" in (file.metadata() or {})
-    except (OSError, SafetensorError):
+    except OSError, SafetensorError:
         has_facts = False
     if not has_facts:
         raise InputError(f"{path} is damaged, or another program wrote it. Move it, or choose another --output_dir")

@@ -66,7 +66,7 @@ class _Indices(NamedTuple):
     places: Tensor | slice
     """The places in the cache that some token sees."""
 
-    def to(self, device: torch.device) -> "_Indices":
+    def to(self, device: torch.device) -> _Indices:
         return _Indices(*(index.to(device) if isinstance(index, Tensor) else index for index in self))
 
 

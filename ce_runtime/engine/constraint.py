@@ -50,7 +50,7 @@ def logits_processor(
     def process(_: Tensor, logits: Tensor) -> Tensor:
         if not matchers:  # The batch's size is first known here.
             matchers.extend(new_matcher() for _ in logits)
-        tokens = list(map(choose, matchers, logits, logits.argmax(-1).tolist()))
+        tokens = list(map(choose, matchers, logits, logits.argmax(-1).tolist(), strict=True))
         chosen = torch.tensor(tokens, device=logits.device)[:, None]
         return torch.full_like(logits, -torch.inf).scatter(1, chosen, 0)
 

@@ -69,7 +69,7 @@ class Concept(Record):
         return tuple(first.values())
 
     @model_validator(mode="after")
-    def _require_consistent_labels(self) -> "Concept":
+    def _require_consistent_labels(self) -> Concept:
         if both := {*map(normalise_name, self.instances)} & {*map(normalise_name, self.hard_negatives)}:
             raise ValueError(f"{min(both)!r} is both an instance and a hard negative")
         if both := {*self.uses} & {*self.old_uses}:
@@ -91,7 +91,7 @@ class ConceptWithInstances(Concept):
     instances: tuple[str, ...]
 
     @model_validator(mode="after")
-    def _require_instances(self) -> "ConceptWithInstances":
+    def _require_instances(self) -> ConceptWithInstances:
         if not self.instances:
             raise ValueError("instances: the list is empty")
         return self

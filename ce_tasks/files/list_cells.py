@@ -43,7 +43,7 @@ class ListStyle:
     has_item_a_line: bool
 
     @classmethod
-    def of(cls, cells: Iterable[str]) -> "ListStyle":
+    def of(cls, cells: Iterable[str]) -> ListStyle:
         typed = [_prepared(cell) for cell in cells if _printed_items(cell) is None]
         return cls(
             has_separators=any(len(_divide(cell, _SEPARATORS)) > 1 for cell in typed),

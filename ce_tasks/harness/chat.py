@@ -39,7 +39,7 @@ class ChatTemplate:
     @classmethod
     def of_tokenizer(
         cls, tokenizer: Any, arguments: Mapping[str, Any] | None = None, think_end_token: object = None
-    ) -> "ChatTemplate":
+    ) -> ChatTemplate:
         """`arguments` are the user's variables for the template, which win over ours."""
         arguments = dict(arguments or {})
         if not (getattr(tokenizer, "chat_template", True) or arguments.get("chat_template")):
@@ -49,7 +49,7 @@ class ChatTemplate:
         return cls(partial(_render_by_tokenizer, tokenizer, arguments), think_end_token)
 
     @classmethod
-    def of_back_end(cls, back_end: Any, apply_chat_template: Callable[..., Any]) -> "ChatTemplate":
+    def of_back_end(cls, back_end: Any, apply_chat_template: Callable[..., Any]) -> ChatTemplate:
         """A back end that has a method of its own is asked through it, and can be told no date."""
         think_end_token = getattr(back_end, "think_end_token", None)
         if (arguments := template_arguments(back_end)) is not None:
@@ -89,7 +89,7 @@ class ChatTemplate:
         """A chat API gets the messages themselves, and its server applies the template."""
         try:
             return type(self._render(_make_messages(None, [_QUESTION]), True, False)) is not str
-        except (TemplateError, TypeError, ValueError):
+        except TemplateError, TypeError, ValueError:
             return False
 
     @cached_property
@@ -119,7 +119,7 @@ class ChatTemplate:
         messages = self._messages(system, turns)
         try:
             return str(self._render(messages, messages[-1]["role"] == "user", True))
-        except (TemplateError, TypeError, ValueError):
+        except TemplateError, TypeError, ValueError:
             return ""
 
     @cached_property

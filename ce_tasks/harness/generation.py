@@ -61,7 +61,7 @@ class Generation:
     @classmethod
     def plan(
         cls, given: Mapping[str, Any], room: int, model: Any, layout: Layout, window: Window, stop: str | None = None
-    ) -> "Generation":
+    ) -> Generation:
         """`given` are the user's settings, and `room` our limit. `stop` is where running text has left the answer.
 
         A chat ends by itself. It gets no stop string, which would also fire inside thinking.

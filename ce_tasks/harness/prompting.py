@@ -60,7 +60,7 @@ class Window:
     encode: Callable[[str], Sequence[int]] | None = None
 
     @classmethod
-    def find(cls, arguments: Mapping[str, Any], model: Any) -> "Window":
+    def find(cls, arguments: Mapping[str, Any], model: Any) -> Window:
         """From the model being evaluated or, if that has no tokenizer, from the model's arguments."""
         stated = arguments.get("max_length") or arguments.get("max_model_len")
         if getattr(model, "tokenizer", None) is not None and hasattr(model, "max_length"):

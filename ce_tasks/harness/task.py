@@ -221,7 +221,7 @@ class PooledTask[OptionsT: Options](ConfigurableTask):
 
     def process_results(self, doc: Doc, results: list[Any]) -> dict[str, Any]:
         if self.written:
-            results = list(map(self.generation.read, self._prompts[id(doc)], results))
+            results = list(map(self.generation.read, self._prompts[id(doc)], results, strict=True))
         seen = self.observe(doc, results)
         return {key: seen.get(name) for key, (name, _) in self._result_keys.items()}
 

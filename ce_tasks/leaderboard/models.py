@@ -25,7 +25,7 @@ class Weights(NamedTuple):
     """Of the model, and of what is applied to it."""
     sha256: str | None = None
 
-    def is_same_as(self, other: "Weights") -> bool:
+    def is_same_as(self, other: Weights) -> bool:
         """Without both hashes, a name's last part decides, since a folder may be named from different places."""
         if self.sha256 and other.sha256:
             return self.sha256 == other.sha256
@@ -57,7 +57,7 @@ class Model:
     @classmethod
     def from_results(
         cls, config: Mapping[str, Any], chat: bool, date: float, manifest_entry: Mapping[str, Any]
-    ) -> "Model":
+    ) -> Model:
         """`config` is lm-eval's. `manifest_entry` is empty unless `ce-eval run` made the results."""
         arguments = _parse_arguments(config.get("model_args") or {})
         back_end = str(config.get("model", ""))
@@ -95,7 +95,7 @@ class Model:
             is_named=bool(given_name),
         )
 
-    def with_definitions(self) -> "Model":
+    def with_definitions(self) -> Model:
         """The same model under the option `defined`, which is a row of its own."""
         label = self.label if self.is_named else f"{self.label}, defined"
         return replace(self, label=label, recipe=fingerprint(self.recipe, "defined"), defined=True)

@@ -137,7 +137,7 @@ def read_manifest(file: Path) -> list[dict[str, Any]]:
             {"folder": run["folder"], "name": run["name"], "training": run["training"], "weights": run.get("weights")}
             for run in manifest["runs"]
         ]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError(
             f"{file} is damaged or not ours. Once it is moved away, `ce-eval run` writes it again"
         ) from None

@@ -40,7 +40,7 @@ class Samples:
     answered: float
     """The share of items with an answer that could be read, or with a score that is a number."""
 
-    def has_same_answers(self, other: "Samples") -> bool:
+    def has_same_answers(self, other: Samples) -> bool:
         """Scores may differ by the rounding error that another batch size or back end brings."""
         if isinstance(self.answers, np.ndarray):
             return bool(np.abs(self.answers - other.answers).max(initial=0) < 1e-3)

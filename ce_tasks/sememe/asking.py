@@ -35,7 +35,7 @@ class TreeAsker:
     generation: Generation
     max_prompt_tokens: int | None = None
 
-    def constrained(self, pool: Sequence[Term], more_sememes: Iterable[str] = ()) -> "TreeAsker":
+    def constrained(self, pool: Sequence[Term], more_sememes: Iterable[str] = ()) -> TreeAsker:
         """A copy whose answers must follow a grammar of the pool's sememes and roles."""
         # A grammar allows no thinking, so the prompt must lead up to the answer itself.
         direct = replace(self, layout=replace(self.layout, may_think=False))

@@ -19,7 +19,7 @@ class Inventory:
         self._by_folded_role = _index_unambiguous((role.casefold(), role) for role in self._roles)
 
     @classmethod
-    def of(cls, trees: Iterable[Tree], sememes: Iterable[str] | None = None) -> "Inventory":
+    def of(cls, trees: Iterable[Tree], sememes: Iterable[str] | None = None) -> Inventory:
         """The trees' roles, and their sememes unless others are given."""
         trees = list(trees)
         if sememes is None:

@@ -29,7 +29,7 @@ class SememeOptions(Options):
     breakdowns: bool = False
 
     @model_validator(mode="after")
-    def _require_one_glossary(self) -> "SememeOptions":
+    def _require_one_glossary(self) -> SememeOptions:
         if self.terms and self.source == "hownet":
             raise ValueError("a task on HowNet cannot take terms")
         return self

@@ -119,13 +119,13 @@ class Glossary:
     terms: Sequence[Term]
 
     @classmethod
-    def read(cls, path: str | Path, encoding: str | None = None) -> "Glossary":
+    def read(cls, path: str | Path, encoding: str | None = None) -> Glossary:
         terms = read_records(path, Term, encoding)
         refuse_partial_splits(path, [(term.id, term.split) for term in terms])
         return cls(str(path), terms)
 
     @classmethod
-    def bundled(cls) -> "Glossary":
+    def bundled(cls) -> Glossary:
         return cls("the bundled glossary", read_records(DATA / "glossary.jsonl", Term))
 
     def items(self, split: str) -> list[Term]:

@@ -66,7 +66,7 @@ class Mention(NamedTuple):
     """The same with its labels repaired."""
 
     @classmethod
-    def at(cls, start: int, read: Callable[[Repair], Answer]) -> "Mention":
+    def at(cls, start: int, read: Callable[[Repair], Answer]) -> Mention:
         return cls(start, read(str), read)
 
 

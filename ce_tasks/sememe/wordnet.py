@@ -30,7 +30,7 @@ class WordNet:
         try:
             with ZipFile(path) as archive:
                 self._files = {pos: archive.read(f"wordnet/data.{name}") for pos, name in _FILES.items()}
-        except (BadZipFile, KeyError, zlib.error):
+        except BadZipFile, KeyError, zlib.error:
             raise ARCHIVE.make_altered_error(path) from None
         if hashlib.sha256(b"".join(self._files.values())).hexdigest() != _CONTENT_SHA256:
             raise ARCHIVE.make_altered_error(path)

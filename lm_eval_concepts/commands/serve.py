@@ -67,7 +67,7 @@ def _print_hosted_command(name: str, chosen: HostedModel) -> None:
     print(command("ce-api", arguments, chat=True, tasks="conceptenrich_gen,sememe_quintuple"))
 
 
-def _print_local_command(chosen: OpenModel, served: "Served", served_name: str, port: int, max_length: int) -> None:
+def _print_local_command(chosen: OpenModel, served: Served, served_name: str, port: int, max_length: int) -> None:
     arguments = {
         "model": served_name,
         "base_url": f"http://{HOST}:{port}/v1/completions",
@@ -83,7 +83,7 @@ def _print_local_command(chosen: OpenModel, served: "Served", served_name: str, 
     print(f"OPENAI_API_KEY=unused {line}", flush=True)
 
 
-def _wait_until_ready(server: "subprocess.Popen[bytes]", port: int, served_name: str) -> dict[str, Any]:
+def _wait_until_ready(server: subprocess.Popen[bytes], port: int, served_name: str) -> dict[str, Any]:
     """Returns the model's card."""
     while not (card := _fetch_model_card(port, served_name)):
         if server.poll() is not None:
@@ -114,7 +114,7 @@ def _fetch_model_card(port: int, served_name: str) -> dict[str, Any] | None:
     try:
         _get(port, "/health")
         cards = json.loads(_get(port, "/v1/models"))["data"]
-    except (OSError, http.client.HTTPException):
+    except OSError, http.client.HTTPException:
         return None
     if served_name not in [card["id"] for card in cards]:
         raise InputError(f"vLLM does not serve {served_name}. Leave its names to ce-eval")
@@ -133,7 +133,7 @@ def _get(port: int, path: str) -> bytes:
 
 
 @contextmanager
-def _run_until_interrupted(arguments: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
+def _run_until_interrupted(arguments: list[str]) -> Iterator[subprocess.Popen[bytes]]:
     """vLLM starts workers, so it gets a process group, all of which is stopped."""
     stop_signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     old_handlers = [signal.signal(stop_signal, signal.default_int_handler) for stop_signal in stop_signals]

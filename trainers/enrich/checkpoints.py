@@ -44,7 +44,7 @@ def is_whole(file: Path) -> bool:
         elif file.suffix in (".pt", ".pth", ".bin"):
             with zipfile.ZipFile(file) as archive:
                 return archive.testzip() is None
-    except (OSError, ValueError, SafetensorError, zipfile.BadZipFile):
+    except OSError, ValueError, SafetensorError, zipfile.BadZipFile:
         return False
     return True
 

@@ -52,7 +52,7 @@ class RunFolder:
                 self.adopt_replacement()
             yield
 
-    def place_for(self, settings: dict[str, Any], base_model: dict[str, Any], overwrite: bool) -> "RunFolder":
+    def place_for(self, settings: dict[str, Any], base_model: dict[str, Any], overwrite: bool) -> RunFolder:
         """The folder that holds this run, begun if it is new.
 
         A run that overwrites another is made in a folder inside, which `adopt_replacement` moves in once it is whole.
@@ -118,7 +118,7 @@ class RunFolder:
         if TEACHING in self.record()["files"]:
             (self.path / TEACHING).unlink(missing_ok=True)
 
-    def _begin(self, settings: dict[str, Any], base_model: dict[str, Any]) -> "RunFolder":
+    def _begin(self, settings: dict[str, Any], base_model: dict[str, Any]) -> RunFolder:
         self._store({"format": FORMAT, "settings": settings, "base_model": base_model, "finished": False, "files": []})
         return self
 

@@ -78,7 +78,7 @@ def read_report(folder: Path) -> Report | None:
     """None if the run has none, as with --no_report."""
     try:
         report: Report = json.loads((folder / REPORT).read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return report
 

@@ -56,7 +56,7 @@ class Sense:
     explanation: str
 
     @classmethod
-    def of(cls, concept: Concept) -> "Sense":
+    def of(cls, concept: Concept) -> Sense:
         old, new = (" ".join(text.split()).rstrip(".") for text in (concept.old_definition, concept.new_definition))
         return cls(concept.concept, old or UNKNOWN_OLD_SENSE, new, concept.explanation)
 

@@ -109,7 +109,7 @@ class EnrichTrainer(Trainer):
         for step in range(steps):
             epoch, concepts = self._epoch_and_concepts(step)
             sizes = self.objective.sizes(self.objective.batch(concepts, epoch))
-            largest = Sizes(*map(max, largest, sizes))
+            largest = Sizes(*map(max, largest, sizes, strict=True))
         return Sizes(*(math.ceil(size / 8) * 8 for size in largest))  # GPU kernels prefer multiples of 8.
 
 

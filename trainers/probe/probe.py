@@ -49,7 +49,7 @@ class Fit:
         storing.write(path, self.facts, tensors)
 
     @classmethod
-    def load(cls, path: Path) -> "Fit":
+    def load(cls, path: Path) -> Fit:
         facts, tensors = storing.read(path, FORMAT)
         heads: dict[str, head.Head] = defaultdict(dict)
         for key, tensor in tensors.items():

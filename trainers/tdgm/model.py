@@ -60,7 +60,7 @@ class TDGM:
                 self._indices_by_name[name].append(index)
 
     @classmethod
-    def train(cls, pool: Sequence[Term], language: Language, settings: Settings) -> "TDGM":
+    def train(cls, pool: Sequence[Term], language: Language, settings: Settings) -> TDGM:
         if not pool:
             raise InputError("There are no pool terms to train NNP-TDGM on")
         with torch.random.fork_rng(), torch.enable_grad():
@@ -167,7 +167,7 @@ class TDGM:
         storing.write(path, facts, tensors)
 
     @classmethod
-    def load(cls, path: Path) -> "TDGM":
+    def load(cls, path: Path) -> TDGM:
         facts, tensors = storing.read(path, FORMAT)
         settings = Settings(**facts["settings"])
         if weights_hash(settings.model_name_or_path) != facts["encoder"]:

@@ -97,7 +97,7 @@ class _Hypotheses:
     finished: Tensor
 
     @classmethod
-    def empty(cls, terms: int, device: torch.device) -> "_Hypotheses":
+    def empty(cls, terms: int, device: torch.device) -> _Hypotheses:
         return cls(
             written=torch.full((terms, 1, 1), START, device=device),
             stack=torch.full((terms, 1, MAX_STEPS + 1), START, device=device),
@@ -107,7 +107,7 @@ class _Hypotheses:
             finished=torch.zeros(terms, 1, dtype=torch.bool, device=device),
         )
 
-    def extend(self, probabilities: Tensor, first_label: int) -> tuple["_Hypotheses", tuple[Tensor, Tensor]]:
+    def extend(self, probabilities: Tensor, first_label: int) -> tuple[_Hypotheses, tuple[Tensor, Tensor]]:
         """The best hypotheses that are one symbol longer, and the index of the one that each came from."""
         probabilities[self.finished] = 0  # A finished hypothesis repeats END, at no cost.
         probabilities[..., END].masked_fill_(self.finished, 1)
@@ -133,7 +133,7 @@ class _Hypotheses:
         )
         return extended, origin
 
-    def of_terms(self, selected: Tensor) -> "_Hypotheses":
+    def of_terms(self, selected: Tensor) -> _Hypotheses:
         return _Hypotheses(*(getattr(self, field.name)[selected] for field in fields(self)))
 
     def beams(self, symbols: Symbols) -> list[Beam]:

@@ -36,7 +36,7 @@ class Symbols:
         self._label_ids = {name: index for index, name in enumerate(labels, self.first_label)}
 
     @classmethod
-    def of(cls, trees: Iterable[Tree]) -> "Symbols":
+    def of(cls, trees: Iterable[Tree]) -> Symbols:
         nodes = [node for tree in trees for node in tree.nodes]
         return cls(sorted({node.role for node in nodes}), sorted({node.label for node in nodes}))
 

@@ -107,7 +107,7 @@ class Asker:
         try:
             cards = self._client.models.with_raw_response.list(timeout=_LISTING_SECONDS).http_response.json()["data"]
             return any(card["owned_by"] in ("vllm", "sglang") for card in cards)
-        except (openai.OpenAIError, ValueError, KeyError, TypeError):
+        except openai.OpenAIError, ValueError, KeyError, TypeError:
             return False
 
     @staticmethod

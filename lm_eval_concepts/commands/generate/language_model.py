@@ -46,7 +46,7 @@ class LanguageModelWriter:
 
     def write(self, entries: Sequence[Entry], examples: Sequence[Sequence[Term]]) -> list[Written]:
         generation = self._asker.generation
-        requests = list(map(self._asker.request, entries, examples))
+        requests = list(map(self._asker.request, entries, examples, strict=True))
         instances = [TaskRequest("generate_until", {}, (request.prompt, request.settings), 0) for request in requests]
         texts = self._model.generate_until(instances, disable_tqdm=True)
         outputs = [generation.read(request.prompt, text) for request, text in zip(requests, texts, strict=True)]

@@ -69,7 +69,7 @@ def plan_work(path: Path) -> list[Work]:
     return [_make_work(model, own, loader) for model, own in chosen]
 
 
-def _make_work(model: Candidate, tasks: Sequence[TaskEntry], loader: "_TaskLoader") -> Work:
+def _make_work(model: Candidate, tasks: Sequence[TaskEntry], loader: _TaskLoader) -> Work:
     if model.back_end == "ce-baseline":  # It reads no prompt, and a column is the same with definitions or without.
         tasks = [_set_defined(task, False) for task in tasks]
     jobs = {fingerprint(model.identity, model.chat, loader.deciding(task))[:16]: loader.own(task) for task in tasks}
