@@ -1,7 +1,7 @@
 """How often conceptenrich_define's encoder agrees with a model's labels: `python benchmarks/define_agreement.py`.
 
 define_labels.jsonl holds 40 answers on the bundled test concepts. A model labelled each as stating the new sense or
-not, without sight of the encoder's verdict or of who wrote the answer.
+not, without sight of the encoder's verdict.
 """
 
 import argparse
