@@ -6,6 +6,9 @@ TORCH ?= torch==2.16.0
 
 VLLM_VENV ?= .venv-vllm
 
+# pip compiles nothing here, since little of torch is ever imported. What is imported must then be kept.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test test-vllm check-gpu lint
 
 install: $(VENV)/.installed
