@@ -61,7 +61,7 @@ def test_serve_prints_the_command_when_healthy_and_leaves_no_process(serve, tmp_
     with serve("gpt2-xl", "--model", "my $model", "--port", port, "--", "--dtype", "float32") as server:
         words = shlex.split(server.stdout.readline())
         server.send_signal(ending)
-        assert "Traceback" not in server.communicate(timeout=60)[1]
+        assert "Traceback" not in server.communicate(timeout=20)[1]
     arguments = simple_parse_args_string(words[words.index("--model_args") + 1])
     assert (arguments["model"], arguments["max_length"]) == ("my $model", 777)
     assert arguments["base_url"] == f"http://127.0.0.1:{port}/v1/completions" and "--apply_chat_template" not in words
@@ -80,7 +80,7 @@ def test_serve_reports_a_crash_a_busy_port_and_an_unknown_preset(serve):
             (["gpt-4o", "--adapter", "x"], "takes no adapter"),
         ]:
             with serve(*flags) as server:
-                output, errors = server.communicate(timeout=60)
+                output, errors = server.communicate(timeout=20)
             assert (server.returncode, output) == (2, "") and message in errors
 
 
